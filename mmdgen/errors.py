@@ -1,0 +1,16 @@
+"""The errors that the command line reports as a message, without a traceback."""
+
+
+class InputError(ValueError):
+    """Data, a file or a setting cannot be used. The message names the cause and the remedy."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on. The message says what to try."""
+
+
+def require_positive(**values: float) -> None:
+    """Raise an `InputError` that names the first value that is not a finite number above 0."""
+    for name, value in values.items():
+        if not 0 < value < float("inf"):
+            raise InputError(f"{name} must be positive, but is {value}.")

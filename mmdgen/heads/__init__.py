@@ -1,0 +1,10 @@
+"""Heads: two samples in, a witness out."""
+
+from mmdgen.heads.base import Head, Witness
+from mmdgen.heads.exact import Exact
+from mmdgen.heads.features import FeatureMap
+from mmdgen.heads.nystrom import Nystrom
+from mmdgen.heads.random_features import RandomFeatures, Sobolev
+from mmdgen.heads.sinkhorn import Sinkhorn
+
+__all__ = ["Exact", "FeatureMap", "Head", "Nystrom", "RandomFeatures", "Sinkhorn", "Sobolev", "Witness"]

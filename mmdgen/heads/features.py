@@ -1,0 +1,64 @@
+"""Feature maps: random functions ``psi`` with ``k(a, b) = E psi(a) psi(b)``."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError
+from mmdgen.kernels import Kernel
+from mmdgen.sums.tiled import pullback
+
+
+class FeatureMap(nn.Module):
+    """A family of random features. A subclass writes `draw` and `forward`.
+
+    `gradient` and `gram` come from autograd, and may be replaced by closed forms for speed.
+    """
+
+    def draw(self, count: int, like: Tensor) -> Tensor:
+        """The random parameters of ``count`` features, for points with the dtype, device and width of ``like``."""
+        raise NotImplementedError
+
+    def forward(self, z: Tensor, drawn: Tensor) -> Tensor:
+        """Every feature at every point: ``(..., q, d)`` to ``(..., q, features)``."""
+        raise NotImplementedError
+
+    def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
+        """``sum_r coefficients_r grad psi_r(z)``, for coefficients of shape ``(..., 1, features)``."""
+        return pullback(lambda q: self(q, drawn.clone()) * coefficients.clone(), z)
+
+    def gram(self, z: Tensor, drawn: Tensor) -> Tensor:
+        """``sum_i grad psi_r(z_i) . grad psi_s(z_i)``, of shape ``(..., features, features)``."""
+        jacobian = torch.func.vmap(torch.func.jacrev(lambda point: self(point[None], drawn)[0]))
+        slopes = jacobian(z.flatten(0, -2)).unflatten(0, z.shape[:-1])
+        return torch.einsum("...ird,...isd->...rs", slopes, slopes)
+
+
+class Fourier(FeatureMap):
+    """A cosine and a sine for each frequency drawn from a kernel with one bandwidth."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        if not hasattr(kernel, "frequencies"):
+            raise InputError(
+                f"{type(kernel).__name__} has no random features. Add a method frequencies(count, dim) that "
+                "samples its spectrum at bandwidth 1, or use the Exact or Nystrom head. Laplace and Energy "
+                "cannot have one (their gradient estimates do not converge); Matern is the nearest that does."
+            )
+        self.kernel = kernel
+
+    def draw(self, count: int, like: Tensor) -> Tensor:
+        with like.device:
+            frequencies = self.kernel.frequencies(count, like.shape[-1])  # type: ignore[operator]
+        return frequencies.to(like) / getattr(self.kernel, "bandwidth", 1.0)
+
+    def forward(self, z: Tensor, drawn: Tensor) -> Tensor:
+        phase = z @ drawn.T
+        return torch.cat([phase.cos(), phase.sin()], dim=-1) * math.sqrt(2)
+
+    def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
+        of_cos, of_sin = (coefficients * math.sqrt(2)).chunk(2, dim=-1)
+        # a cos(t) + b sin(t) is one shifted wave, which halves the trigonometry.
+        waves = (z @ drawn.T).sub_(torch.atan2(of_sin, of_cos)).sin_()
+        return waves.mul_(-torch.hypot(of_cos, of_sin)) @ drawn

@@ -1,0 +1,79 @@
+"""The witness of the Sinkhorn divergence (Feydy et al., AISTATS 2019)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from mmdgen.errors import InputError, require_positive
+from mmdgen.heads.base import Head, Witness
+
+
+class Sinkhorn(Head):
+    """The difference of two entropic transport potentials, for the cost ``distance² / 2``.
+
+    Its gradient at a point is that point's barycentre among the particles minus its barycentre
+    among the data. Unlike the MMD heads, it holds whole ``(n, m)`` matrices in memory.
+
+    Args:
+        epsilon: Weights are ``exp(-distance² / epsilon)``, doubly normalised. A large value
+            matches only the means.
+        iterations: Rounds of normalisation.
+        leave_out: In a flow, leave each particle out of its own barycentre.
+    """
+
+    def __init__(self, epsilon: float = 0.03, iterations: int = 5, leave_out: bool = False) -> None:
+        super().__init__()
+        require_positive(epsilon=epsilon, iterations=iterations)
+        self.epsilon, self.iterations, self.leave_out = epsilon, iterations, leave_out
+
+    def witness(self, x: Tensor, y: Tensor) -> Witness:
+        if self.leave_out and x.shape[-2] < 2:
+            raise InputError("leave_out needs at least 2 particles.")
+        return _SinkhornWitness(self, x, y)
+
+
+class _SinkhornWitness(Witness):
+    def __init__(self, head: Sinkhorn, x: Tensor, y: Tensor) -> None:
+        super().__init__(x)
+        self.head, self.centre = head, y.detach().mean(-2, keepdim=True)
+        self.x, self.y = x.detach() - self.centre, y.detach() - self.centre
+
+    def _logits(self, z: Tensor, points: Tensor, skip_own: bool = False) -> Tensor:
+        sq_dist = z.square().sum(-1)[..., None] + points.square().sum(-1)[..., None, :] - 2 * z @ points.mT
+        if skip_own:
+            sq_dist.diagonal(0, -2, -1).fill_(math.inf)
+        return sq_dist / -self.head.epsilon
+
+    def _plans(self, z: Tensor, skip_own: bool) -> tuple[Tensor, Tensor]:
+        """The log weights that each query gives to the particles and to the data."""
+        within, across = self._logits(self.x, self.x, skip_own), self._logits(self.x, self.y)
+        own, other = torch.zeros_like(within[..., :1, :]), torch.zeros_like(across[..., :1, :])
+        for _ in range(self.head.iterations):
+            own = (own - _log_mean_exp(within + own, -1).mT) / 2  # symmetric, so averaging converges fast
+            other = -_log_mean_exp(across - _log_mean_exp(across + other, -1), -2)
+        z = z - self.centre
+        return self._logits(z, self.x, skip_own) + own, self._logits(z, self.y) + other
+
+    def _value(self, z: Tensor) -> Tensor:
+        to_particles, to_data = self._plans(z, skip_own=False)
+        return self.head.epsilon / 2 * (_log_mean_exp(to_particles, -1) - _log_mean_exp(to_data, -1))[..., 0]
+
+    def _gradient(self, z: Tensor, skip_own: bool = False) -> Tensor:
+        to_particles, to_data = self._plans(z, skip_own)
+        return _weights(to_particles) @ self.x - _weights(to_data) @ self.y
+
+    def _force(self, offset: Tensor | None) -> Tensor:
+        return self._gradient(self._shifted(offset), self.head.leave_out)
+
+
+_NEGLIGIBLE = -60.0  # weights further below the largest would be denormal, which is slow
+
+
+def _log_mean_exp(logits: Tensor, dim: int) -> Tensor:
+    top = logits.detach().amax(dim, keepdim=True)
+    return (logits - top).clamp_min(_NEGLIGIBLE).exp().mean(dim, keepdim=True).log() + top
+
+
+def _weights(logits: Tensor) -> Tensor:
+    return (logits - logits.amax(-1, keepdim=True)).clamp_min_(_NEGLIGIBLE).softmax(-1)

@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+
+import fused_cases
+import pytest
+import torch
+
+from mmdgen.kernels import Gaussian, Laplace, Matern
+from mmdgen.sums import fused
+from mmdgen.sums.formula import trace
+
+triton = pytest.importorskip("triton")
+
+
+def source_of(kernel):
+    return fused.slope_source(trace(kernel, torch.float32, slope=True), 1e-22)
+
+
+def test_under_the_interpreter():
+    environment = os.environ | {"TRITON_INTERPRET": "1"}  # Triton reads this when it is imported
+    done = subprocess.run([sys.executable, fused_cases.__file__], env=environment, capture_output=True, text=True)
+    assert done.stdout.strip() == "3 checks done", done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("check", fused_cases.CHECKS)
+def test_on_a_gpu(check):
+    check("cuda")
+
+
+@pytest.mark.parametrize("program, dim", [("by_differences", 2), ("by_products", 64), ("by_products", 384)])
+def test_compiles_for_hopper(program, dim, tmp_path, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+
+    from mmdgen.sums import triton_kernels
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    function, (source, constants) = getattr(triton_kernels, program), source_of(Matern() + Laplace())
+    tiling = (fused.product_tiling if program == "by_products" else fused.difference_tiling)(dim)
+    known = tiling | {"SLOPE": triton_kernels.compile_slope(source), "SKIP_OWN": True, "REDO": False}
+    known = {k: v for k, v in (known | {"DIM": dim, "NEAR": 0.01}).items() if k in function.arg_names}
+    types = dict.fromkeys(["queries", "count", "span", "z_padded", "p_padded"], "i32")
+    types |= dict.fromkeys(["z_high", "z_low", "p_high", "p_low"], "*fp16") | dict.fromkeys(known, "constexpr")
+    types |= {"near": "*i8", "constants": ("fp32",) * len(constants)}
+    signature = {name: types.get(name, "*fp32") for name in function.arg_names}
+    compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), GPUTarget("cuda", 90, 32))
+    assert ".target sm_90" in compiled.asm["ptx"]
+    assert ("wgmma" in compiled.asm["ptx"]) == (program == "by_products")
+
+
+def test_a_new_bandwidth_compiles_nothing():
+    (first, constants), (second, others) = source_of(Laplace(0.3)), source_of(Laplace(7.0))
+    assert first == second
+    assert constants != others
+
+
+def test_it_is_chosen_only_on_a_gpu_in_float32(device):
+    z = torch.zeros(1, 4, 64, device=device)
+    assert fused.wins([Gaussian()], z) == (device == "cuda")
+    assert not fused.wins([Gaussian()], z.double())
