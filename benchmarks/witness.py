@@ -1,0 +1,197 @@
+"""Time the witness gradient beside its peers: python benchmarks/witness.py [--device cuda]
+
+Every method computes the same thing: the gradient of the Gaussian witness at n particles, against
+n data points, in float32. A peer is skipped where it would not fit in memory, or where its time at
+a smaller size shows that it would pass --budget.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import io
+import platform
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+import mmdgen
+from mmdgen.heads import Exact, RandomFeatures
+from mmdgen.kernels import Gaussian, RadialKernel
+from mmdgen.sums import tiled
+
+with contextlib.redirect_stdout(io.StringIO()):
+    import pykeops
+    from geomloss import SamplesLoss
+    from pykeops.torch import LazyTensor
+
+pykeops.set_verbose(False)
+BANDWIDTH = 0.5  # typical distances are 1
+
+
+class UsersGaussian(RadialKernel):
+    def profile(self, sq_dist: Tensor) -> Tensor:
+        return (-0.5 * sq_dist).exp()
+
+
+def ours(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
+    return Exact(kind(BANDWIDTH))(x, y).grad_at_particles()
+
+
+def signed_points(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    n, m = x.shape[1], y.shape[1]
+    weights = torch.cat([x.new_full((n,), 1 / n), x.new_full((m,), -1 / m)])
+    return torch.cat([x, y], 1), weights.expand(len(x), -1).contiguous()
+
+
+def ours_tiled(x: Tensor, y: Tensor) -> Tensor:
+    return tiled.gradients([Gaussian(BANDWIDTH)], x, *signed_points(x, y), skip_own=True)[0]
+
+
+def dense(x: Tensor, y: Tensor, queries: int | None = None) -> Tensor:
+    z, (points, weights) = x[:, :queries], signed_points(x, y)
+    sq_dist = torch.baddbmm(z.square().sum(-1)[..., None] + points.square().sum(-1)[:, None], z, points.mT, alpha=-2)
+    pairs = sq_dist.mul_(-0.5 / BANDWIDTH**2).exp_().mul_(weights[:, None])
+    return (pairs @ points - pairs.sum(-1, keepdim=True) * z) / BANDWIDTH**2
+
+
+def cdist(x: Tensor, y: Tensor) -> Tensor:
+    z, (points, weights) = x.clone().requires_grad_(), signed_points(x, y)
+    pairs = torch.exp(torch.cdist(z, points).square() * (-0.5 / BANDWIDTH**2))
+    return torch.autograd.grad((pairs @ weights[..., None]).sum(), z)[0]
+
+
+def keops(x: Tensor, y: Tensor) -> Tensor:
+    points, weights = signed_points(x, y)
+    if len(x) == 1:  # KeOps is faster without a batch dimension
+        x, points, weights = x[0], points[0], weights[0]
+    difference = LazyTensor(points[..., None, :, :] / BANDWIDTH) - LazyTensor(x[..., None, :] / BANDWIDTH)
+    pairs = (-0.5 * difference.sqnorm2()).exp() * LazyTensor(weights[..., None, :, None] / BANDWIDTH)
+    return (pairs * difference).sum(dim=x.ndim - 1).reshape(-1, *x.shape[-2:])
+
+
+def geomloss(x: Tensor, y: Tensor, backend: str) -> Tensor:
+    z = x.clone().requires_grad_()
+    loss = SamplesLoss("gaussian", blur=BANDWIDTH, backend=backend)(*((z, y) if len(x) > 1 else (z[0], y[0])))
+    return torch.autograd.grad(loss.sum(), z)[0] * x.shape[1]
+
+
+# name: (function, how many float32 matrices of all pairs it holds)
+METHODS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
+    "mmdgen": (ours, 0),
+    "custom kernel": (lambda x, y: ours(x, y, UsersGaussian), 0),
+    "tiled path": (ours_tiled, 0),
+    "dense": (dense, 2),
+    "cdist": (cdist, 7),
+    "GeomLoss tensorized": (lambda x, y: geomloss(x, y, "tensorized"), 7),
+    "GeomLoss online": (lambda x, y: geomloss(x, y, "online"), 0),
+    "KeOps": (keops, 0),
+}
+LIBRARIES = ("GeomLoss tensorized", "GeomLoss online", "KeOps")
+
+
+def kilobytes(file: str, field: str) -> int:
+    return int(re.search(rf"{field}:\s+(\d+)", Path(file).read_text())[1])
+
+
+def measure(function: Callable[[], Tensor], device: str, seconds: float = 0.4) -> tuple[float, float, Tensor]:
+    """The best time in seconds, the peak of added memory in MB, and the result."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+    else:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = 1024 * kilobytes("/proc/self/status", "VmRSS")
+    times: list[float] = []
+    while sum(times) < seconds or (len(times) < 3 and sum(times) < 3):
+        start = time.perf_counter()
+        result = function()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+        if len(times) == 1:
+            peak = torch.cuda.max_memory_allocated() if device == "cuda" else 1024 * kilobytes("/proc/self/status", "VmHWM")
+    return min(times), (peak - before) / 1e6, result
+
+
+def clouds(problems: int, n: int, dim: int, device: str) -> tuple[Tensor, Tensor]:
+    x, y = torch.randn(2, problems, n, dim, device=device) / (2 * dim) ** 0.5
+    return x, 0.8 * y + 0.3 / dim**0.5
+
+
+def product_rate(device: str) -> float:
+    """Float32 operations a second in one large torch matrix product."""
+    a = torch.randn(2 * (8192 if device == "cuda" else 2048,), device=device)
+    return 2 * len(a) ** 3 / measure(lambda: a @ a, device)[0]
+
+
+def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, details: bool) -> None:
+    methods = {name: method for name, method in METHODS.items() if device == "cuda" or name != "tiled path"}
+    free = torch.cuda.mem_get_info()[0] if device == "cuda" else 1024 * kilobytes("/proc/meminfo", "MemAvailable")
+    rate, per_pair, last = product_rate(device), {}, {}
+    print(f"Milliseconds. The floor is two float32 products at torch.matmul's {rate / 1e9:,.0f} GFLOP/s.\n")
+    print(f"| problems x n | d | {' | '.join(methods)} | floor | best library / ours | dense / ours |")
+    print("| --- " * (len(methods) + 5) + "|")
+    for problems, n, dim in shapes:
+        (x, y), pairs, found = clouds(problems, n, dim, device), 2 * problems * n * n, {}
+        expected = dense(x.double(), y.double(), queries=64)
+        for name, (function, matrices) in methods.items():
+            too_slow = per_pair.get((name, dim), 0) * pairs > (budget if name != "mmdgen" else 8 * budget)
+            if too_slow or 4 * pairs * matrices > 0.7 * free or (dim > 384 and name in LIBRARIES[1:]):
+                continue  # at 2,048 dimensions KeOps spends minutes compiling
+            function(*((x, y) if device == "cuda" else (x[:, :32], y[:, :32])))  # compiles
+            seconds, memory, result = measure(lambda: function(x, y), device)  # noqa: B023
+            found[name] = seconds, memory, ((result[:, :64] - expected).norm() / expected.norm()).item()
+            per_pair[name, dim] = seconds / pairs if pairs > 1e7 or device == "cpu" else 0
+        if "mmdgen" not in found:
+            continue
+        best = [min((found[k][0] for k in names if k in found), default=None) for names in (LIBRARIES, ["dense"])]
+        cells = [f"{1e3 * found[name][0]:,.{2 if found[name][0] < 0.01 else 0}f}" if name in found else "" for name in methods]
+        ratios = [f"{seconds / found['mmdgen'][0]:.1f}" if seconds else "" for seconds in best]
+        row = f"| {problems} x {n:,} | {dim} |"
+        print(f"{row} {' | '.join(cells)} | {4e3 * pairs * dim / rate:,.2f} | {' | '.join(ratios)} |", flush=True)
+        if details or (problems == 1 and len(found) >= len(last.get(dim, (row, {}))[1])):
+            last[row if details else dim] = row, found
+    print(f"\nPeak added memory in MB, and relative error against float64.\n\n| problems x n | d | {' | '.join(methods)} |")
+    print("| --- " * (len(methods) + 2) + "|")
+    for row, found in last.values():
+        print(row, " | ".join(f"{found[k][1]:,.0f}, {found[k][2]:.0e}" if k in found else "" for k in methods), "|")
+
+
+def scaling(device: str) -> None:
+    print("\n| case | n | ms | added MB |\n| --- | --- | --- | --- |")
+    head = RandomFeatures(Gaussian(BANDWIDTH), num_features=1024)
+    for n in (10_000, 100_000, 1_000_000):
+        x, y = clouds(1, n, 64, device)
+        seconds, memory, _ = measure(lambda: head(x, y).grad_at_particles(), device)  # noqa: B023
+        print(f"| 1,024 random features, d = 64 | {n:,} | {1e3 * seconds:,.1f} | {memory:,.0f} |", flush=True)
+    x, y = (sample.requires_grad_() for sample in clouds(1, 50_000, 2, device))
+    seconds, memory, _ = measure(lambda: mmdgen.mmd2(x, y, Gaussian(BANDWIDTH)).backward(), device)
+    print(f"| `mmd2` and its backward pass, d = 2 | 50,000 | {1e3 * seconds:,.0f} | {memory:,.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 4096, 32768, 65536])
+    parser.add_argument("--dims", type=int, nargs="+", default=[2, 64, 384, 2048])
+    parser.add_argument("--budget", type=float, default=8.0, help="seconds that one call of a peer may take")
+    parser.add_argument("--details", action="store_true", help="memory and error at every size")
+    parser.add_argument("--no-scaling", action="store_true", help="leave out random features and mmd2")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    hardware = torch.cuda.get_device_name() if args.device == "cuda" else f"{torch.get_num_threads()} threads, {platform.machine()}"
+    print(f"{hardware}; torch {torch.__version__}")
+    shapes = [(1, n, dim) for dim in args.dims for n in args.sizes]
+    shapes += [(16, 256, dim) for dim in args.dims if dim in (64, 384)]  # what training poses
+    exact_table(args.device, shapes, args.budget, args.details)
+    if not args.no_scaling:
+        scaling(args.device)
+
+
+if __name__ == "__main__":
+    main()

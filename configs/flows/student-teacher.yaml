@@ -1,0 +1,3 @@
+# Student-teacher networks at a reduced size, plain beside noisy
+version: 1
+experiment: student-teacher

@@ -1,0 +1,16 @@
+# Images on a CPU: a small network, and features that need no download
+version: 1
+steps: 10000
+batch_size: 64
+real_batch_size: 128
+lr: 0.004
+generator:
+  class_path: mmdgen.nets.ConvNet
+encoders:
+  - class_path: mmdgen.nets.Pixels
+  - class_path: mmdgen.nets.Edges
+head: exact
+noise:
+  class_path: mmdgen.schedules.LinearToZero
+  init_args: {beta: 0.05}
+report_every: 500

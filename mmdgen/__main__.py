@@ -1,0 +1,3 @@
+from mmdgen.cli.main import main
+
+raise SystemExit(main())

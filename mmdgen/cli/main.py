@@ -1,0 +1,92 @@
+"""The ``mmdgen`` command. Torch is imported only once a command needs it, so help is instant."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from mmdgen.errors import InputError, TrainingError
+from mmdgen.resources import DATA_SETS, TOYS, shipped
+
+_SOURCE = "a data set's name, a folder of images or a .npy file"
+_TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
+  --conditional true        one class for each subfolder or label
+  --head sinkhorn           exact, random-features, nystrom, sinkhorn, or a class path
+  --head.kernel my.Kernel   a class in a file in the working directory
+  --init MODEL              train a model further
+  --size 64  --batch_size 128  --lr 1e-3  --generator.width 64  --trainer.devices 2
+
+Repeating a command resumes its run. --dry-run prints every setting."""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mmdgen", description="One-step generators trained by the noisy MMD flow.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        style = argparse.RawDescriptionHelpFormatter
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, formatter_class=style, allow_abbrev=False
+        )
+
+    train = command("train", "train a generator, or resume its run", _TRAIN_EPILOG)
+    train.add_argument("--data", metavar="SOURCE", help=f"{_SOURCE} (default: ring)")
+    train.add_argument("--config", metavar="PRESET|FILE.yaml", help="by default, the data and the device choose a preset")
+    train.add_argument("--out", metavar="DIR", help="the run folder (default: runs/<name of the data>)")
+    train.add_argument("--steps", type=int, metavar="N")
+    train.add_argument("--seed", type=int, metavar="N")
+    train.add_argument("--dry-run", action="store_true", help="print the resolved settings and stop")
+
+    sample = command("sample", "draw samples from a model")
+    sample.add_argument("-n", type=int, help="how many (default: 64 images or 2,000 points)")
+    sample.add_argument("--out", default="samples.png", help="grid.png, DIR/, FILE.npy or walk.gif (default: samples.png)")
+    sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
+
+    evaluate = command("eval", "score a model, beside what held-out real data scores")
+    evaluate.add_argument("--data", metavar="SOURCE", required=True, help=_SOURCE)
+    evaluate.add_argument("-n", type=int, help="samples to score (default: as many as are held out, up to 2,000)")
+    evaluate.add_argument("--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)")
+    evaluate.add_argument("--weights", metavar="FILE", help="local weights for a timm model")
+    evaluate.add_argument("--cache_dir", metavar="DIR", help="where data sets are kept")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+
+    for reader in (sample, evaluate):
+        reader.add_argument("model", metavar="MODEL", help="a shipped name, a run folder, a .safetensors or a .ckpt")
+        reader.add_argument("--seed", type=int, default=0, metavar="N")
+        reader.add_argument("--generator", metavar="module.Class", help="the class of a generator of your own")
+
+    flow = command("flow", "move particles, with no generator", "Any setting can be given too, such as --steps 1000.")
+    flow.add_argument("--config", metavar="PRESET|FILE.yaml", required=True)
+    flow.add_argument("--out", metavar="DIR", help="default: runs/flow-<name of the config>")
+
+    command("list", "list the presets, data sets and checkpoints")
+    return parser
+
+
+def list_everything() -> None:
+    for title, folder in [("training presets (train --config)", "configs"), ("flow presets (flow --config)", "configs/flows")]:
+        print(title)
+        for name, path in shipped(folder, ".yaml").items():
+            print(f"  {name:<24}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+    print(f"data sets (--data)\n  {', '.join([*TOYS, *DATA_SETS])}")
+    print(f"checkpoints (sample, eval, train --init)\n  {', '.join(shipped('checkpoints', '.safetensors'))}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    parser = build_parser()
+    args, overrides = parser.parse_known_args(argv)
+    if overrides and args.command not in ("train", "flow"):
+        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    if args.command == "list":
+        list_everything()
+        return 0
+    args.overrides = overrides
+    try:
+        module = importlib.import_module(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}")
+        return module.run(args) or 0
+    except (InputError, TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,172 @@
+"""The base data module: it holds rows out, and draws each step's batch from the seed and the step."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.data.arrays import check_values
+from mmdgen.data.samples import Samples, chunks
+from mmdgen.errors import InputError, require_positive
+from mmdgen.nets.domain import Domain
+from mmdgen.randomness import derive
+
+
+class Batch(NamedTuple):
+    """Real samples in the network's units, class after class, with equally many of each."""
+
+    values: Tensor
+    index: Tensor  # their rows in the data
+    classes: Tensor | None  # which classes, if the generator is conditional
+
+
+class DataModule(lightning.LightningDataModule):
+    """A subclass writes `load`, and gets checks, a held-out split and reproducible batches.
+
+    Rows are drawn with replacement, so data smaller than a batch, and tiny classes, need no care.
+
+    Args:
+        batch_size: Real samples a step, over all devices together.
+        seed: With the step, it decides each batch.
+        conditional: Make each class a problem of its own, for a conditional generator.
+        classes_per_step: With more classes than this, a step takes a random choice of them.
+    """
+
+    def __init__(self, batch_size: int = 256, seed: int = 0, conditional: bool = False, classes_per_step: int = 4) -> None:
+        super().__init__()
+        require_positive(batch_size=batch_size, classes_per_step=classes_per_step)
+        self.batch_size, self.seed = batch_size, seed
+        self.conditional, self.classes_per_step = conditional, classes_per_step
+
+    def load(self) -> Samples:
+        """Read the data. It is called once."""
+        raise NotImplementedError(f"{type(self).__name__} must define load().")
+
+    @functools.cached_property
+    def samples(self) -> Samples:
+        """The data, loaded and checked."""
+        samples = self.load()
+        check_values(samples.values, "the data")
+        if all((chunk == samples.values[0]).all() for _, chunk in chunks(samples.values)):
+            raise InputError("the samples are all the same, so there is no distribution to learn.")
+        if samples.labels is not None:
+            samples.labels = labels = np.asarray(samples.labels)
+            if labels.shape != (len(samples.values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
+                raise InputError(f"labels must be {len(samples.values)} class numbers, one for each row.")
+            samples.classes = samples.classes or [str(number) for number in range(labels.max() + 1)]
+        elif self.conditional:
+            raise InputError("a conditional generator needs labels: class subfolders, or a data set that has them.")
+        return samples
+
+    @functools.cached_property
+    def split(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training rows and the held-out rows, each shuffled, and the same for every seed.
+
+        Without a test split, a tenth is held out, up to 2,000 rows, but nothing from a class of
+        under 20 and nothing at all from under 100 rows.
+        """
+        samples = self.samples
+        order = np.random.default_rng(0).permutation(len(samples.values))
+        if samples.held_out:
+            held = order >= len(order) - samples.held_out
+        else:
+            held = np.arange(len(order)) < (min(len(order) // 10, 2000) if len(order) >= 100 else 0)
+            if samples.labels is not None:
+                held &= np.bincount(samples.labels)[samples.labels[order]] >= 20
+        return order[~held], order[held]
+
+    @functools.cached_property
+    def domain(self) -> Domain:
+        """The samples' shape, units and classes."""
+        domain = describe_values(self.samples)
+        if self.conditional and self.samples.labels is not None:
+            counts = np.bincount(self.samples.labels[self.split[0]], minlength=len(self.samples.classes))
+            domain.classes, domain.class_weights = self.samples.classes, (counts / counts.sum()).tolist()
+            if not counts.all():
+                raise InputError(f"class {domain.classes[counts.argmin()]!r} has no training samples.")
+        return domain
+
+    def rows(self, index: np.ndarray) -> Tensor:
+        """Some rows, on the CPU and in the network's units."""
+        return _for_network(self._stored(self.samples.values[index]))
+
+    def held_out(self, count: int) -> Batch:
+        """Up to ``count`` held-out rows of any class; training rows if hardly any are held out."""
+        index = self.split[len(self.split[1]) >= 2][:count]
+        return Batch(self.rows(index), torch.from_numpy(index), None)
+
+    def batches(self, device: torch.device) -> "Batches":
+        """The training batches. On a GPU with room for it, the data moves there once."""
+        values = self.samples.values
+        if device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+            resident = torch.cat([self._stored(chunk).to(device) for _, chunk in chunks(values)])
+            return Batches(self, resident)
+        return Batches(self, None)
+
+    def train_dataloader(self) -> "Batches":
+        return self.batches(self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))
+
+    def val_dataloader(self) -> torch.utils.data.DataLoader:
+        return torch.utils.data.DataLoader([self.held_out(500)], batch_size=None)  # type: ignore[arg-type]
+
+    def _stored(self, values: np.ndarray) -> Tensor:
+        if not self.domain.is_images:
+            return torch.from_numpy(self.domain.standardise(values))
+        return torch.from_numpy(np.array(values, self.domain.dtype)).reshape(*values.shape[:3], -1)
+
+
+class Batches:
+    """An epoch's worth of batches. Each depends on the trainer's step, not on a position in the epoch."""
+
+    def __init__(self, data: DataModule, resident: Tensor | None) -> None:
+        self.data, self.resident = data, resident
+        self.device = torch.device("cpu") if resident is None else resident.device
+        rows = data.split[0]
+        labels = data.samples.labels[rows] if data.conditional and data.samples.labels is not None else 0 * rows
+        self.by_class = torch.from_numpy(rows[labels.argsort(kind="stable")]).to(self.device)
+        self.counts = torch.from_numpy(np.bincount(labels)).to(self.device)
+        self.starts = self.counts.cumsum(0) - self.counts
+
+    def __len__(self) -> int:
+        return max(100, math.ceil(len(self.by_class) / self.data.batch_size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for position in range(len(self)):
+            yield self.at(self.data.trainer.global_step if self.data.trainer else position)
+
+    def at(self, step: int) -> Batch:
+        """The global batch of a step. Every rank draws the same one."""
+        data = self.data
+        rng = torch.Generator(self.device).manual_seed(derive(data.seed, "batch", step))
+        classes = torch.rand(len(self.counts), generator=rng, device=self.device).argsort()[: data.classes_per_step]
+        shape = len(classes), max(1, data.batch_size // len(classes))
+        draws = torch.randint(2**62, shape, generator=rng, device=self.device) % self.counts[classes, None]
+        index = self.by_class[self.starts[classes, None] + draws].flatten()
+        values = data.rows(index.numpy()) if self.resident is None else _for_network(self.resident[index])
+        if self.resident is None and data.trainer and data.trainer.strategy.root_device.type == "cuda":
+            values, index, classes = values.pin_memory(), index.pin_memory(), classes.pin_memory()
+        return Batch(values, index, classes if data.conditional else None)
+
+
+def describe_values(samples: Samples) -> Domain:
+    """The domain of unlabelled samples."""
+    values = samples.values
+    shapes = list(samples.shape), list(values.shape[1:])
+    if values.ndim > 2:
+        return Domain(*shapes, "uint8" if values.dtype == np.uint8 else "float32")
+    origin = values[0].astype(np.float64)  # measuring from a row makes a constant column exactly 0
+    mean = sum((chunk - origin).sum(0) for _, chunk in chunks(values)) / len(values)
+    variance = sum(((chunk - origin - mean) ** 2).sum(0) for _, chunk in chunks(values)) / len(values)
+    dtype = "float32" if values.dtype.kind == "f" and values.dtype.itemsize <= 4 else "float64"
+    return Domain(*shapes, dtype, np.ravel(origin + mean).tolist(), np.ravel(np.sqrt(variance)).tolist())
+
+
+def _for_network(stored: Tensor) -> Tensor:
+    if stored.ndim == 2:
+        return stored
+    return stored.permute(0, 3, 1, 2) / (255 if stored.dtype == torch.uint8 else 1)

@@ -1,0 +1,150 @@
+"""Folders of pictures, decoded once into a cache that is mapped from disk."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from rich.console import Console
+from rich.progress import track
+
+from mmdgen.data.decoding import MAX_OWN_SIZE, decode, picture_suffixes, upright_size
+from mmdgen.data.samples import Samples
+from mmdgen.errors import InputError
+from mmdgen.files import replacing, write_text
+
+_CACHE_VERSION = 1
+_JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
+TOP_CLASS = "unsorted"
+"""The class of pictures that lie beside the class folders."""
+
+
+def read_folder(folder: Path, size: int | None, fallback_size: int, cache: Path) -> Samples:
+    """Every picture in a folder and below it. Subfolders give the labels.
+
+    Pictures are ``size`` pixels square. Without one, they keep their own size if it is small and
+    uniform, and are ``fallback_size`` otherwise.
+    """
+    names = _find_pictures(folder)
+    entry = cache / "folders" / _digest([str(folder.resolve()), size, fallback_size])
+    state = _digest([_CACHE_VERSION, *(_stamp(folder, name) for name in names)])
+    entry.mkdir(parents=True, exist_ok=True)
+    pixels, index = entry / f"{state}.bin", entry / f"{state}.json"
+    with FileLock(entry / ".lock"):
+        if not (index.exists() and pixels.exists()):
+            for stale in entry.glob("[!.]*"):
+                stale.unlink()
+            with warnings.catch_warnings(action="ignore"):  # Pillow's, about files that are reported anyway
+                found = _decode_all(folder, names, (size, size) if size else _own_size(folder, names, fallback_size), pixels)
+            write_text(index, json.dumps(found))
+        found = json.loads(index.read_text())
+        names = [name for name in names if name not in found["unreadable"]]
+        notes = _report(found["unreadable"])
+        if len(names) < 2:
+            problem = f"'{folder}' has {len(names)} readable image(s), and a distribution needs at least 2."
+            raise InputError("\n".join([problem, *notes]))
+        values = np.memmap(pixels, np.uint8, "r", shape=(len(names), *found["shape"]))
+    return Samples(values, *_labels(names), notes=notes)
+
+
+def _find_pictures(folder: Path) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot list '{error.filename}': {error.strerror}.")
+
+    suffixes, seen = picture_suffixes(), set()
+    names: list[str] = []
+    others: Counter[str] = Counter()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen or {"config.yaml", ".lock"} <= set(files):  # a loop of links, or a run's own samples
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _JUNK_FOLDERS)
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        for name in sorted(name for name in files if name[0] != "."):
+            suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122  (ten times faster than Path)
+            if suffix in suffixes:
+                names.append(prefix + name)
+            else:
+                others[suffix or "with no ending"] += 1
+    if not names:
+        found = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(4))
+        raise InputError(
+            f"no images in '{folder}' or its subfolders"
+            + (f", only {others.total()} other file(s): {found}" if others else "")
+            + ". Give a folder of pictures (PNG, JPEG, WebP, TIFF, ...) or a .npy file."
+        )
+    return names
+
+
+def _stamp(folder: Path, name: str) -> str:
+    try:
+        stat = os.stat(f"{folder}/{name}")  # noqa: PTH116
+    except OSError:  # a dangling link; decoding reports it
+        return name
+    return f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def _digest(parts: list) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+def _own_size(folder: Path, names: list[str], fallback: int) -> tuple[int, int]:
+    sizes = filter(None, (upright_size(folder / name) for name in names))
+    first = next(sizes, (0, 0))
+    keep = min(first) >= 8 and max(first) <= MAX_OWN_SIZE and all(size == first for size in sizes)
+    return first if keep else (fallback, fallback)
+
+
+def _decode_all(folder: Path, names: list[str], size: tuple[int, int], path: Path) -> dict:
+    def results() -> Iterator[np.ndarray | str]:
+        workers = min(8, os.cpu_count() or 1)
+        with ThreadPoolExecutor(workers) as pool:
+            for start in range(0, len(names), 32 * workers):  # a block at a time bounds memory
+                jobs = [names[i : i + 32] for i in range(start, start + 32 * workers, 32)]
+                for done in pool.map(lambda job: [decode(folder / name, size) for name in job], jobs):
+                    yield from done
+
+    unreadable, grey, console = {}, True, Console(stderr=True)
+    shown = track(results(), "decoding", len(names), console=console, transient=True, disable=not console.is_terminal)
+    with replacing(path) as partial, partial.open("w+b") as file:
+        for result, name in zip(shown, names):
+            if isinstance(result, str):
+                unreadable[name] = result
+            else:
+                grey = grey and bool((result == result[..., :1]).all())
+                file.write(result.tobytes())
+        if grey:  # keep every third byte, in place
+            total, block = file.tell(), 3 * 2**22
+            for start in range(0, total, block):
+                file.seek(start)
+                kept = file.read(block)[::3]
+                file.seek(start // 3)
+                file.write(kept)
+            file.truncate(total // 3)
+    return {"shape": size if grey else (*size, 3), "unreadable": unreadable}
+
+
+def _report(unreadable: dict[str, str], shown: int = 20) -> list[str]:
+    if not unreadable:
+        return []
+    lines = [f"  {name}: {reason}" for name, reason in list(unreadable.items())[:shown]]
+    more = [f"  and {len(unreadable) - shown} more"] if len(unreadable) > shown else []
+    return [f"left out {len(unreadable)} unreadable file(s):", *lines, *more]
+
+
+def _labels(names: list[str]) -> tuple[np.ndarray | None, list[str]]:
+    """Classes are the first level of folders at which the pictures part ways."""
+    shared = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071
+    folders = [name[shared:].partition("/")[0] if "/" in name[shared:] else TOP_CLASS for name in names]
+    numbers = {name: i for i, name in enumerate(sorted(set(folders)))}
+    if len(numbers) < 2:
+        return None, []
+    return np.array([numbers[name] for name in folders]), list(numbers)

@@ -1,0 +1,122 @@
+"""A cloud of particles flows towards a sample, plain beside noisy."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from mmdgen import pictures
+from mmdgen.data.arrays import check_values, read_npy
+from mmdgen.data.toys import draw_toy
+from mmdgen.discrepancy import mmd2
+from mmdgen.errors import InputError, require_positive
+from mmdgen.experiments.results import COLOURS, Results, milestones
+from mmdgen.flow import NoisyFlow
+from mmdgen.heads import Head
+from mmdgen.kernels import Gaussian, Kernel, median_bandwidth
+from mmdgen.randomness import seeded
+from mmdgen.schedules import Schedule
+
+
+@dataclass(kw_only=True)
+class Particles:
+    """Runs the plain and the noisy flow from one start, in float64.
+
+    Args:
+        data: ``normal`` for N(0, I), a toy's name, or a ``.npy`` file of points.
+        particles: How many particles, and how many data points at most.
+        start_mean: The centre of the Gaussian that the particles start from.
+        start_std: Its standard deviation.
+        noise: ``beta`` in data units, or a schedule.
+        seeds: How many runs, from ``seed`` up. The animation shows the first.
+    """
+
+    data: str = "normal"
+    particles: int = 100
+    start_mean: float = 0.0
+    start_std: float = 0.5
+    head: Head
+    step_size: float
+    noise: float | Schedule
+    steps: int
+    seed: int = 0
+    seeds: int = 1
+
+    def __post_init__(self) -> None:
+        require_positive(particles=self.particles, steps=self.steps, seeds=self.seeds)
+        self.flows = {"plain": NoisyFlow(self.head, self.step_size), "noisy": NoisyFlow(self.head, self.step_size, self.noise)}
+        self.target(self.seed)
+
+    def target(self, seed: int) -> Tensor:
+        """The data points of one run."""
+        rng = np.random.default_rng(seed)
+        if self.data == "normal":
+            return torch.from_numpy(rng.standard_normal((self.particles, 2)))
+        if not self.data.lower().endswith(".npy"):
+            return torch.from_numpy(draw_toy(self.data, self.particles, seed)).double()
+        values = read_npy(Path(self.data).expanduser())
+        check_values(values, f"'{self.data}'")
+        if values.ndim > 2:
+            raise InputError(f"'{self.data}' holds images, but a flow moves points.")
+        chosen = values[rng.permutation(len(values))[: self.particles]]
+        return torch.from_numpy(chosen.astype(np.float64)).reshape(len(chosen), -1)
+
+    def trajectory(self, method: str, seed: int) -> dict[int, Tensor]:
+        """The particles of one run, at the steps that are recorded."""
+        y, wanted = self.target(seed), milestones(self.steps)
+        with seeded(seed):
+            path = {0: self.start_mean + self.start_std * torch.randn(self.particles, y.shape[1], dtype=y.dtype)}
+            self.flows[method].run(path[0], y, self.steps, lambda step, x: path.update({step: x} if step in wanted else {}))
+        return path
+
+    def run(self, report: Callable[[str], None]) -> Results:
+        rows, shown, finals = [], {}, {method: list[float]() for method in self.flows}
+        for seed in range(self.seed, self.seed + self.seeds):
+            y = self.target(seed)
+            kernel = getattr(self.head, "kernel", None)
+            kernel = kernel if isinstance(kernel, Kernel) else Gaussian(median_bandwidth(y))
+            for method in self.flows:
+                path = self.trajectory(method, seed)
+                shown.setdefault(method, path)
+                rows += [dict(method=method, seed=seed, step=t, mmd2=mmd2(x, y, kernel).item()) for t, x in path.items()]
+                finals[method].append(rows[-1]["mmd2"])
+            report(f"seed {seed}: final MMD² " + ", ".join(f"{name} {values[-1]:.2e}" for name, values in finals.items()))
+        ratios = [plain / max(noisy, 1e-300) for plain, noisy in zip(finals["plain"], finals["noisy"])]
+        summary = {"final_mmd2": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
+        return Results(rows, summary, {"mmd2.png": self._plot(rows)}, self._frames(shown))
+
+    def _plot(self, rows: list[dict]) -> pictures.Image.Image:
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log", "xlabel": "step", "ylabel": "MMD²"})
+        for method in self.flows:
+            for seed in range(self.seed, self.seed + self.seeds):
+                curve = [(r["step"], r["mmd2"]) for r in rows if (r["method"], r["seed"]) == (method, seed) and r["step"]]
+                axes.plot(*zip(*curve), color=COLOURS[method], label=method if seed == self.seed else None)
+        axes.legend()
+        return pictures.render(figure)
+
+    def _frames(self, paths: dict[str, dict[int, Tensor]]) -> list[pictures.Image.Image]:
+        def plane(points: Tensor) -> np.ndarray:
+            return torch.nn.functional.pad(points, (0, 1))[:, :2].numpy()
+
+        everything = np.nan_to_num(np.concatenate([plane(x) for path in paths.values() for x in path.values()]), posinf=0, neginf=0)
+        figure = Figure(figsize=(7, 3.7), dpi=90)
+        figure.subplots_adjust(0.07, 0.08, 0.98, 0.9, 0.08)
+        dots = {}
+        for axes, method in zip(figure.subplots(1, 2, sharex=True, sharey=True), paths):
+            axes.scatter(*plane(self.target(self.seed)).T, s=14, color=pictures.GREY, linewidths=0)
+            axes.update_datalim(np.quantile(everything, [0.002, 0.998], axis=0))
+            axes.autoscale_view()
+            dots[method] = axes.scatter([], [], s=8, color=COLOURS[method], linewidths=0)
+        frames = []
+        for step in paths["plain"]:
+            for axes, (method, path) in zip(figure.axes, paths.items()):
+                dots[method].set_offsets(plane(path[step]))
+                axes.set_title(f"{method}, step {step}")
+            frames.append(pictures.render(figure))
+        return frames

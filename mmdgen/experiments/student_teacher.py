@@ -1,0 +1,144 @@
+"""Student-teacher networks: the experiment of the paper's Figure 1."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from mmdgen import pictures
+from mmdgen.errors import InputError, require_positive
+from mmdgen.experiments.neurons import Neurons
+from mmdgen.experiments.results import COLOURS, Results, milestones
+from mmdgen.flow import DiffusionFlow, NoisyFlow
+from mmdgen.heads import RandomFeatures, Sobolev
+from mmdgen.randomness import seeded
+from mmdgen.schedules import Halving
+
+_HIDDEN, _INPUTS, _BATCH = 3, 1000, 100
+
+
+@dataclass
+class _Run:
+    rows: list[dict]
+    teacher: Tensor
+    students: dict[int, Tensor]  # outputs on the test inputs, by epoch
+
+
+@dataclass(kw_only=True)
+class StudentTeacher:
+    """A student network of many particles learns a teacher of one, by each method in turn.
+
+    Args:
+        dim: The inputs are uniform on the unit sphere of this dimension.
+        noise: The injected noise at first. It halves every ``halve_every`` epochs.
+        diffusion: The constant noise that diffusion adds to the particles.
+        baselines: Methods to run beside the plain and the noisy flow.
+        noise_sweep: Further levels of ``noise``, for the sensitivity panel, on the first seed.
+        diffusion_sweep: Further levels of ``diffusion``.
+        seeds: How many runs, from ``seed`` up. Curves show their mean.
+    """
+
+    dim: int = 10
+    particles: int = 100
+    epochs: int = 3000
+    step_size: float = 30.0
+    noise: float = 0.5
+    halve_every: int = 750
+    baselines: list[Literal["diffusion", "ksd"]] = field(default_factory=list)
+    diffusion: float = 0.003
+    ksd_step_size: float = 0.1
+    ksd_epochs: int = 1000
+    noise_sweep: list[float] = field(default_factory=list)
+    diffusion_sweep: list[float] = field(default_factory=list)
+    seed: int = 0
+    seeds: int = 1
+
+    def __post_init__(self) -> None:
+        require_positive(**{k: v for k, v in vars(self).items() if k != "seed" and not isinstance(v, list)})
+        if min([*self.noise_sweep, *self.diffusion_sweep], default=1) <= 0:
+            raise InputError("the noise levels of a sweep must be positive.")
+
+    def train(self, method: str, seed: int, level: float) -> _Run:
+        """One run. Errors are mean squared differences between student and teacher."""
+        per_epoch, epochs = _INPUTS // _BATCH, self.ksd_epochs if method == "ksd" else self.epochs
+        with seeded(seed):
+            inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1)
+            teacher, student = torch.randn(1 + self.particles, _HIDDEN * (self.dim + 1)).split([1, self.particles])
+            neurons, student = Neurons(inputs[0], _HIDDEN), student + 0.001
+            head = RandomFeatures(neurons, _BATCH)
+            flow = {
+                "plain": NoisyFlow(head, self.step_size),
+                "noisy": NoisyFlow(head, self.step_size, Halving(level, self.halve_every * per_epoch)),
+                "diffusion": DiffusionFlow(head, self.step_size, level),
+                "ksd": NoisyFlow(Sobolev(neurons, _BATCH), self.ksd_step_size),
+            }[method]
+            labels = [neurons(teacher, part)[0] for part in inputs]
+            run, wanted, seconds = _Run([], labels[1], {}), milestones(epochs), 0.0
+            for epoch in range(1, epochs + 1):
+                start = time.process_time()
+                for _ in range(per_epoch):
+                    student = flow.step(student, teacher)
+                seconds += time.process_time() - start
+                if epoch in wanted:
+                    outputs = [neurons(student, part).mean(0) for part in inputs]
+                    train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
+                    run.rows.append(dict(method=method, seed=seed, level=level, epoch=epoch, seconds=seconds, train=train, test=test))
+                    run.students[epoch] = outputs[1]
+        return run
+
+    def run(self, report: Callable[[str], None]) -> Results:
+        def train(method: str, seed: int, level: float) -> _Run:
+            run = self.train(method, seed, level)
+            name, last = f"{method} {level:g}" if level else method, run.rows[-1]
+            report(f"seed {seed}, {name}: train error {last['train']:.2e}, test error {last['test']:.2e}")
+            return run
+
+        levels, seeds = {"noisy": self.noise, "diffusion": self.diffusion}, range(self.seed, self.seed + self.seeds)
+        runs = {m: [train(m, seed, levels.get(m, 0.0)) for seed in seeds] for m in ["plain", "noisy", *self.baselines]}
+        sweeps = {"noisy": self.noise_sweep, "diffusion": self.diffusion_sweep}
+        swept = [train(method, self.seed, level) for method in sweeps for level in sweeps[method]]
+        finals = {method: [run.rows[-1]["test"] for run in found] for method, found in runs.items()}
+        ratios = [plain / noisy for plain, noisy in zip(finals["plain"], finals["noisy"])]
+        summary = {"final_test_error": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
+        rows = [row for found in (*runs.values(), swept) for run in found for row in run.rows]
+        return Results(rows, summary, {"mmd2.png": _figure(runs, swept)}, _frames({m: runs[m][0] for m in ("plain", "noisy")}))
+
+
+def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Image:
+    figure = Figure(figsize=(12 if swept else 8, 3.6), layout="constrained")
+    panels = figure.subplots(1, 3 if swept else 2, subplot_kw={"xscale": "log", "yscale": "log"})
+    for axes, (x, y) in zip(panels, [("seconds", "train"), ("epoch", "test")]):
+        for method, found in runs.items():
+            means = ([statistics.mean(row[key] for row in rows) for rows in zip(*(run.rows for run in found))] for key in (x, y))
+            axes.plot(*means, color=COLOURS[method], label=method)
+        axes.set(xlabel="CPU seconds" if x == "seconds" else x, title=f"{y} error (MMD²)")
+    panels[0].legend()
+    if swept:
+        ends = [run.rows[-1] for run in (*swept, *(found[0] for found in runs.values()))]
+        for method in ("noisy", "diffusion"):
+            points = sorted((end["level"], end["test"]) for end in ends if end["method"] == method and math.isfinite(end["test"]))
+            panels[2].plot(*zip(*points), marker="o", color=COLOURS[method])
+        panels[2].axhline(runs["plain"][0].rows[-1]["test"], color=COLOURS["plain"], linestyle="--")
+        panels[2].set(xlabel="noise level", title="final test error against noise")
+    return pictures.render(figure)
+
+
+def _frames(runs: dict[str, _Run]) -> list[pictures.Image.Image]:
+    figure = Figure(figsize=(7, 3.9), dpi=90)
+    figure.subplots_adjust(0.09, 0.13, 0.98, 0.9, 0.08)
+    panels = figure.subplots(1, 2, sharey=True, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"})
+    panels[0].set_ylabel("student's output")
+    dots = [axes.scatter([], [], s=6, color=COLOURS[method], linewidths=0) for axes, method in zip(panels, runs)]
+    frames = []
+    for epoch in runs["plain"].students:
+        for axes, scatter, (method, run) in zip(panels, dots, runs.items()):
+            scatter.set_offsets(torch.stack([run.teacher, run.students[epoch]], dim=1).numpy())
+            axes.set_title(f"{method}, epoch {epoch}")
+        frames.append(pictures.render(figure))
+    return frames

@@ -1,0 +1,59 @@
+"""Scores between two sets of vectors, ``(n, d)`` and ``(m, d)``. All are seeded."""
+
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torchmetrics.image.fid import FrechetInceptionDistance
+from torchmetrics.image.kid import KernelInceptionDistance
+
+from mmdgen.randomness import seeded
+
+
+class _Given(nn.Identity):
+    """Hands torchmetrics features that are already computed."""
+
+    def __init__(self, num_features: int) -> None:
+        super().__init__()
+        self.num_features = num_features
+
+
+def frechet_distance(fake: Tensor, real: Tensor) -> float:
+    """The Fréchet distance between Gaussians fitted to each. It is biased upwards for small samples."""
+    metric = FrechetInceptionDistance(_Given(real.shape[1]))
+    metric.update(real.double().cpu(), real=True)
+    metric.update(fake.double().cpu(), real=False)
+    return max(0.0, metric.compute().item())
+
+
+def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
+    """KID: the unbiased MMD² under a cubic kernel, averaged over subsets."""
+    size = min(1000, len(fake), len(real))
+    with warnings.catch_warnings(action="ignore"):  # it warns that it keeps the features in memory
+        metric = KernelInceptionDistance(_Given(real.shape[1]), subsets=20, subset_size=size)
+    metric.update(real.double().cpu(), real=True)
+    metric.update(fake.double().cpu(), real=False)
+    with seeded(seed):
+        return metric.compute()[0].item()
+
+
+def precision_recall(fake: Tensor, real: Tensor, neighbours: int = 3) -> tuple[float, float]:
+    """The share of each set that lies within the other's nearest-neighbour balls (Kynkäänniemi et al., 2019)."""
+
+    def covered(points: Tensor, by: Tensor) -> float:
+        k = min(neighbours, len(by) - 1) + 1  # each point is its own nearest neighbour
+        radii = torch.cat([torch.cdist(part, by).topk(k, largest=False).values[:, -1] for part in by.split(1024)])
+        return torch.cat([(torch.cdist(part, by) <= radii).any(1) for part in points.split(1024)]).double().mean().item()
+
+    fake, real = fake.double(), real.double()
+    return covered(fake, real), covered(real, fake)
+
+
+def sliced_wasserstein(fake: Tensor, real: Tensor, seed: int = 0, directions: int = 256) -> float:
+    """The root mean square, over random directions, of the 2-Wasserstein distance between projections."""
+    rng = torch.Generator().manual_seed(seed)
+    axes = nn.functional.normalize(torch.randn(real.shape[1], directions, generator=rng, dtype=torch.float64), dim=0)
+    count = max(len(fake), len(real))
+    levels = (torch.arange(count, dtype=torch.float64) + 0.5) / count
+    a, b = ((x.double().cpu() @ axes).sort(0).values[(levels * len(x)).long()] for x in (fake, real))
+    return (a - b).square().mean().sqrt().item()

@@ -1,0 +1,51 @@
+"""Pretrained timm networks, frozen and fed the way they expect."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError
+
+
+class Backbone(nn.Module):
+    """A frozen timm network without its classifier.
+
+    Args:
+        name: Any timm model, such as ``resnet18.tv_in1k``.
+        size: Images are resized to this. By default, the size that the network was trained at.
+        weights: A local file, in place of the Hugging Face hub.
+    """
+
+    def __init__(self, name: str, size: int | None = None, weights: str | None = None, **options: Any) -> None:
+        import timm  # takes a second, which other encoders need not wait for
+
+        super().__init__()
+        if not timm.is_model(name):
+            raise InputError(f"timm has no model named {name!r}.")
+        if weights is not None and not Path(weights).expanduser().is_file():
+            raise InputError(f"there is no weights file '{weights}'.")
+        try:
+            defaults = timm.get_pretrained_cfg(name)
+            options |= {"img_size": size} if size and defaults.fixed_input_size else {}
+            if weights is not None:
+                options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
+            self.network = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        except Exception as error:  # the hub client, the file readers and timm share no error type
+            source = f"from '{weights}'" if weights else "from the hub; offline, give a local weights file"
+            raise InputError(f"could not load {name} {source} ({' '.join(str(error).split())[:200]}).") from None
+        self.size = size or defaults.input_size[-1]
+        self.mean: Tensor
+        self.std: Tensor
+        self.register_buffer("mean", torch.tensor(defaults.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(defaults.std)[:, None, None], persistent=False)
+        self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Grey or colour images in [0, 1], to the network's input."""
+        images = (images - self.mean) / self.std
+        if images.shape[2:] != (self.size, self.size):
+            shrinking = max(images.shape[2:]) > self.size
+            images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=shrinking)
+        return images.contiguous(memory_format=torch.channels_last)

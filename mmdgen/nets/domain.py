@@ -1,0 +1,75 @@
+"""What a generator's samples are: their shape, units and classes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.errors import InputError
+
+
+@dataclass
+class Domain:
+    """The link between the data's units and a network's.
+
+    Networks see images as floats ``(n, c, h, w)`` in [0, 1], and points as ``(n, d)`` with every
+    column standardised. That is done in float64, outside the network, so any units are safe.
+
+    Args:
+        shape: One sample's shape in the network: ``[d]`` or ``[c, h, w]``.
+        row_shape: One sample's shape in the user's array.
+        dtype: What arrays of samples are written as.
+        mean: For points, each column's mean.
+        scale: For points, each column's standard deviation; 0 if it is constant.
+        classes: The class names of a conditional generator.
+        class_weights: How often each class occurs in the data.
+    """
+
+    shape: list[int]
+    row_shape: list[int]
+    dtype: str
+    mean: list[float] = field(default_factory=list)
+    scale: list[float] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    class_weights: list[float] = field(default_factory=list)
+
+    @property
+    def is_images(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def square_size(self) -> int | None:
+        """The side of a square image, or None for anything else."""
+        return self.shape[1] if self.is_images and self.shape[1] == self.shape[2] else None
+
+    def standardise(self, points: np.ndarray) -> np.ndarray:
+        """Points in the data's units, to float32 in the network's."""
+        scale = np.array(self.scale)
+        return ((points.reshape(len(points), -1) - np.array(self.mean)) / np.where(scale, scale, 1)).astype(np.float32)
+
+    def to_data_units(self, output: Tensor) -> Tensor:
+        """A network's output, to samples. Points that need float64 come back on the CPU."""
+        if self.is_images:
+            return output.float().clamp(0, 1)
+        points = torch.from_numpy(output.float().cpu().numpy() * np.array(self.scale) + np.array(self.mean))
+        return points if self.dtype == "float64" else points.float().to(output.device)
+
+    def to_array(self, samples: Tensor) -> np.ndarray:
+        """Samples, as rows of the kind of array that the generator was trained on."""
+        if self.is_images:
+            samples = samples.movedim(1, -1)
+            samples = (samples * 255).round() if self.dtype == "uint8" else samples
+        return samples.cpu().numpy().astype(self.dtype).reshape(-1, *self.row_shape)
+
+    def class_number(self, label: int | str) -> int:
+        """The number of a class that is given by name or number. A name wins over a number."""
+        if not self.classes:
+            raise InputError("this generator has no classes. Train one with --conditional true.")
+        for names in (self.classes, [name.casefold() for name in self.classes]):
+            if isinstance(label, str) and (wanted := label if names is self.classes else label.casefold()) in names:
+                return names.index(wanted)
+        if str(label).isdecimal() and int(label) < len(self.classes):
+            return int(label)
+        listed = ", ".join(f"{i} {name}" for i, name in enumerate(self.classes[:50]))
+        raise InputError(f"there is no class {label!r}. The classes are: {listed}.")

@@ -1,0 +1,135 @@
+"""Generators: latents, and class numbers if there are classes, to samples in one pass.
+
+None uses batch normalisation, which would tie a sample to its batch and to its device.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError, require_positive
+
+MAX_DEPTH, MAX_SIDE = 64, 512
+
+
+class _Trunk(nn.Module):
+    """Fully connected layers with ReLU. A class adds its own bias to each."""
+
+    def __init__(self, latent_dim: int, width: int, depth: int, num_classes: int) -> None:
+        super().__init__()
+        require_positive(latent_dim=latent_dim, width=width, depth=depth)
+        if depth > MAX_DEPTH:
+            raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([latent_dim, *[width] * depth]))
+        self.classes = nn.Embedding(num_classes, width) if num_classes else None
+
+    def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        for i, layer in enumerate(self.layers):
+            x = layer(x)
+            if i == 0 and self.classes is not None:
+                x = x + self.classes(labels)
+            x = x.relu()
+        return x
+
+
+class MLP(nn.Module):
+    """A ReLU network for points.
+
+    Args:
+        shape: The number of columns, alone or in a list.
+        num_classes: 0 for an unconditional generator.
+        latent_dim: By default, twice the number of columns, from 8 to 128.
+        width: Units in each hidden layer.
+        depth: Hidden layers.
+    """
+
+    def __init__(
+        self, shape: int | list[int] = 2, num_classes: int = 0, latent_dim: int | None = None, width: int = 128, depth: int = 3
+    ) -> None:
+        super().__init__()
+        self.shape = [shape] if isinstance(shape, int) else list(shape)
+        self.latent_dim = min(128, max(8, 2 * math.prod(self.shape))) if latent_dim is None else latent_dim
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, latent_dim=self.latent_dim, width=width, depth=depth)
+        self.trunk = _Trunk(self.latent_dim, width, depth, num_classes)
+        self.out = nn.Linear(width, math.prod(self.shape))
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        return self.out(self.trunk(latents, labels)).unflatten(1, self.shape)
+
+
+class ConvNet(nn.Module):
+    """A generator of images of any size: a trunk, then convolutions with pixel-shuffle upsampling.
+
+    Args:
+        shape: ``[channels, height, width]``.
+        num_classes: 0 for an unconditional generator.
+        latent_dim: The width of the input.
+        hidden: Units in each layer of the trunk.
+        depth: Layers in the trunk.
+        width: Channels of the first feature map, which is at most 8 pixels a side. They halve as it doubles.
+        blocks: Residual blocks at each size, modulated by the trunk. A CPU does best with none.
+    """
+
+    def __init__(
+        self,
+        shape: list[int],
+        num_classes: int = 0,
+        latent_dim: int = 32,
+        hidden: int = 256,
+        depth: int = 2,
+        width: int = 32,
+        blocks: int = 0,
+    ) -> None:
+        super().__init__()
+        if len(shape) != 3:
+            raise InputError(f"ConvNet makes images, not samples of shape {list(shape)}. Use MLP for points.")
+        require_positive(width=width, size=min(shape))
+        if not 0 <= blocks <= MAX_DEPTH or max(shape) > MAX_SIDE:
+            raise InputError(f"ConvNet's limits are {MAX_DEPTH} blocks and {MAX_SIDE} pixels a side.")
+        self.shape, self.latent_dim = list(shape), latent_dim
+        self.init_args = dict(
+            shape=self.shape, num_classes=num_classes, latent_dim=latent_dim, hidden=hidden, depth=depth, width=width, blocks=blocks
+        )
+        doublings = max(1, math.ceil(math.log2(max(shape[1:]) / 8)))
+        self.first_map = [math.ceil(side / 2**doublings) for side in shape[1:]]
+        channels = [max(min(width, 16), width >> i) for i in range(doublings)]
+        self.trunk = _Trunk(latent_dim, hidden, depth, num_classes)
+        self.project = nn.Linear(hidden, math.prod(self.first_map) * width)
+        self.blocks = nn.ModuleList(nn.ModuleList(_Block(c, hidden) for _ in range(blocks)) for c in channels)
+        self.upsample = nn.ModuleList(nn.Conv2d(a, 4 * b, 3, padding=1) for a, b in pairwise([*channels, shape[0]]))
+        with torch.no_grad():
+            for layer in (*self.trunk.layers, self.project, *self.upsample):
+                nn.init.kaiming_normal_(layer.weight)
+                layer.bias.zero_()
+            layer.weight *= 0.1  # start near mid-grey
+            layer.bias += 0.4
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        code = self.trunk(latents, labels)
+        x = self.project(code).unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2)
+        for blocks, upsample in zip(self.blocks, self.upsample):
+            for block in blocks:  # type: ignore[attr-defined]
+                x = block(x, code)
+            # A pixel shuffle that stays channels-last, which nn.PixelShuffle does not on a GPU.
+            x = rearrange(upsample(x.relu()), "n (a b c) h w -> n (h a) (w b) c", a=2, b=2).permute(0, 3, 1, 2)
+        return x[..., : self.shape[1], : self.shape[2]]
+
+
+class _Block(nn.Module):
+    """Two convolutions on a residual branch, whose channels the trunk scales and shifts. It starts as the identity."""
+
+    def __init__(self, channels: int, hidden: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.modulate = nn.Linear(hidden, 2 * channels)
+        nn.init.zeros_(self.second.weight)
+        nn.init.zeros_(self.modulate.weight)
+
+    def forward(self, x: Tensor, code: Tensor) -> Tensor:
+        scale, shift = self.modulate(code)[..., None, None].chunk(2, dim=1)
+        branch = self.first(x * (x.float().square().mean(1, keepdim=True) + 1e-6).rsqrt().to(x.dtype))
+        return x + self.second(nn.functional.silu(torch.addcmul(shift, branch, 1 + scale)))

@@ -1,0 +1,92 @@
+"""A trained generator, ready to sample."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError
+from mmdgen.nets.domain import Domain
+
+_BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
+
+
+def latent_dim_of(generator: nn.Module) -> int:
+    """A generator's ``latent_dim``, or the input width of the `nn.Linear` that starts an `nn.Sequential`."""
+    first = generator[0] if isinstance(generator, nn.Sequential) else None
+    size = getattr(generator, "latent_dim", getattr(first, "in_features", None))
+    if not isinstance(size, int):
+        raise InputError(f"{type(generator).__name__} needs an attribute latent_dim: the width of its input.")
+    return size
+
+
+def generate(generator: nn.Module, latents: Tensor, labels: Tensor | None) -> Tensor:
+    """Call a generator, with labels only if it is conditional."""
+    return generator(latents) if labels is None else generator(latents, labels)
+
+
+class Model(nn.Module):
+    """A generator with what is needed to read its output. `mmdgen.load` returns one.
+
+    Attributes:
+        generator: The network, an ordinary trainable module.
+        domain: The samples' shape, units and classes.
+        encoders: Names of the pretrained networks that it was trained on. They must not score it.
+    """
+
+    def __init__(self, generator: nn.Module, domain: Domain, encoders: list[str] | None = None) -> None:
+        super().__init__()
+        self.generator, self.domain, self.encoders = generator, domain, encoders or []
+        self.latent_dim = latent_dim_of(generator)
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        """The differentiable output in the network's units: standardised points, or unclamped images."""
+        if labels is None and self.domain.classes:
+            weights = torch.tensor(self.domain.class_weights, device=latents.device)
+            labels = torch.multinomial(weights, len(latents), replacement=True)
+        return generate(self.generator, latents, labels)
+
+    def sample(self, n: int, seed: int | None = None, label: int | str | None = None) -> Tensor:
+        """Draw ``n`` samples: images ``(n, c, h, w)`` in [0, 1], or points ``(n, d)`` in the data's units.
+
+        Args:
+            seed: Sample ``i`` depends on this and on ``i`` alone. By default it comes from torch's
+                global generator.
+            label: A class by name or number. By default, classes occur as often as in the data.
+        """
+        return torch.cat(list(self.stream(n, seed, label)))
+
+    def stream(self, n: int, seed: int | None = None, label: int | str | None = None) -> Iterator[Tensor]:
+        """The samples of `sample`, a batch at a time."""
+        return (self.decode(latents, labels) for latents, labels in self.inputs(n, seed, label))
+
+    def inputs(
+        self, n: int, seed: int | None = None, label: int | str | None = None
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """The latents and class numbers behind `sample`, a batch at a time."""
+        if n < 1:
+            raise InputError(f"the number of samples must be at least 1, but is {n}.")
+        start = int(torch.randint(2**62, ())) if seed is None else seed % 2**64
+        weights = np.array(self.domain.class_weights)
+        if label is not None:
+            weights = np.arange(len(weights)) == self.domain.class_number(label)
+
+        def block(first: int) -> tuple[Tensor, Tensor | None]:
+            rng = np.random.default_rng([start, first])
+            latents = torch.from_numpy(rng.standard_normal((_BLOCK, self.latent_dim), np.float32))[: n - first]
+            if not self.domain.classes:
+                return latents, None
+            return latents, torch.from_numpy(rng.choice(len(weights), _BLOCK, p=weights / weights.sum()))[: n - first]
+
+        return map(block, range(0, n, _BLOCK))
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Samples in the data's units for the given latents, made in evaluation mode."""
+        weight, was_training = next(self.generator.parameters()), self.generator.training
+        self.generator.eval()
+        with torch.autocast(weight.device.type, enabled=False):
+            output = self(latents.to(weight), None if labels is None else labels.to(weight.device))
+        self.generator.train(was_training)
+        return self.domain.to_data_units(output)

@@ -1,0 +1,157 @@
+"""Saving and loading generators. Loading runs no code from a file and imports nothing that it names."""
+
+import dataclasses
+import json
+import math
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError
+from mmdgen.files import replacing
+from mmdgen.nets.domain import Domain
+from mmdgen.nets.generators import MLP, ConvNet
+from mmdgen.nets.model import Model
+from mmdgen.resources import shipped
+
+FORMAT_VERSION = 1
+MAX_PARAMETERS = 2_000_000_000
+_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet)}
+
+
+def load(model: str | Path, generator: type[nn.Module] | nn.Module | None = None) -> Model:
+    """Load a generator onto the CPU, in float32 and in evaluation mode.
+
+    Args:
+        model: A shipped checkpoint's name, a run folder, a ``.safetensors`` file or a ``.ckpt``.
+        generator: For a generator of your own: its class, or an instance to load the weights into.
+    """
+    path = _locate(model)
+    if path.suffix == ".ckpt":
+        stored = read_checkpoint(path)["mmdgen"]
+        header, weights = stored["header"], stored["weights"]
+    else:
+        header, weights = _read_safetensors(path)
+    try:
+        domain = Domain(**header["domain"])
+        network = _build(header["generator"], generator, weights, path)
+        network.load_state_dict(weights)
+        _check_domain(domain)
+        return Model(network, domain, list(header["encoders"])).eval()
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(f"the header of '{path}' does not fit its weights or its generator: {reason}") from None
+
+
+def save(model: Model, path: str | Path, half: bool = False) -> None:
+    """Write a model as safetensors, with its description as JSON in the header.
+
+    Args:
+        half: Store float16 weights, at half the size.
+    """
+    weights = {
+        name: tensor.to("cpu", torch.float16 if half and tensor.is_floating_point() else tensor.dtype, copy=True)
+        for name, tensor in model.generator.state_dict().items()
+    }
+    if not all(tensor.isfinite().all() for tensor in weights.values()):
+        raise InputError("the weights are not all finite at this precision, so they were not saved.")
+    data = safetensors.torch.save({k: v.contiguous() for k, v in weights.items()}, {"mmdgen": json.dumps(describe(model))})
+    with replacing(Path(path)) as partial:
+        partial.write_bytes(data)
+
+
+def describe(model: Model) -> dict[str, Any]:
+    """The header that is stored beside a model's weights."""
+    kind = type(model.generator)
+    name = next((n for n, k in _BUILT_IN.items() if k is kind), f"{kind.__module__}.{kind.__qualname__}")
+    return {
+        "format_version": FORMAT_VERSION,
+        "generator": {"class": name, "args": getattr(model.generator, "init_args", {})},
+        "domain": dataclasses.asdict(model.domain),
+        "encoders": model.encoders,
+    }
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """A training checkpoint's contents, after checking that it is a whole one of ours."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"'{path}' is truncated, or is not a PyTorch checkpoint.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"'{path}' holds pickled objects, which could run code. mmdgen did not write it.") from None
+    except (RuntimeError, EOFError, OSError) as error:
+        raise InputError(f"'{path}' is damaged, or is not a PyTorch checkpoint ({error}).") from None
+    stored = checkpoint.get("mmdgen") if isinstance(checkpoint, dict) else None
+    _check_version(stored.get("header") if isinstance(stored, dict) and "weights" in stored else None, path)
+    return checkpoint
+
+
+def _locate(model: str | Path) -> Path:
+    path, names = Path(model).expanduser(), shipped("checkpoints", ".safetensors")
+    if path.is_file():
+        return path
+    for name in ("generator.safetensors", "last.ckpt"):
+        if (path / name).is_file():
+            return path / name
+    if str(model) in names:
+        return names[str(model)]
+    raise InputError(
+        f"there is no model at '{model}'. Give a run folder, a .safetensors or .ckpt file, or one of: {', '.join(names)}."
+    )
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            header = json.loads((file.metadata() or {}).get("mmdgen", "null"))
+            _check_version(header, path)
+            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(f"'{path}' is truncated, or is not a safetensors file ({error}).") from None
+
+
+def _check_version(header: Any, path: Path) -> None:
+    version = header.get("format_version") if isinstance(header, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"'{path}' was not written by mmdgen: it has no mmdgen header.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"'{path}' has format version {version}; this mmdgen reads {FORMAT_VERSION}. Upgrade mmdgen.")
+
+
+def _check_domain(domain: Domain) -> None:
+    columns = 0 if domain.is_images else domain.shape[0]
+    if (
+        domain.dtype not in ("uint8", "float32", "float64")
+        or math.prod(domain.shape) != math.prod(domain.row_shape)
+        or (len(domain.mean), len(domain.scale), len(domain.classes)) != (columns, columns, len(domain.class_weights))
+    ):
+        raise ValueError("its description of the data contradicts itself")
+
+
+def _build(stored: dict, given: type[nn.Module] | nn.Module | None, weights: dict[str, Tensor], path: Path) -> nn.Module:
+    if isinstance(given, nn.Module):
+        return given
+    if given is not None:
+        return given(**stored["args"])
+    if stored["class"] not in _BUILT_IN:
+        raise InputError(
+            f"'{path}' holds a generator of your own, {stored['class']!r}, and a file is never allowed to import "
+            "code. Name the class: --generator module.Class, or mmdgen.load(path, generator=Class)."
+        )
+    with torch.device("meta"):  # no memory is spent on the header's word alone
+        network = _BUILT_IN[stored["class"]](**stored["args"])
+    count = sum(parameter.numel() for parameter in network.parameters())
+    if count > MAX_PARAMETERS:
+        raise InputError(f"'{path}' asks for {count:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+    if count != sum(tensor.numel() for tensor in weights.values()):
+        raise ValueError(f"it asks for {count:,} parameters, which is not what the file holds")
+    return network.to_empty(device="cpu")

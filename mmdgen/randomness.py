@@ -1,0 +1,28 @@
+"""Random numbers that depend on a seed and a position alone, so that a run can resume anywhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+_STREAMS = ("weights", "batch", "step", "monitor")
+
+
+def derive(seed: int, stream: str, position: int = 0) -> int:
+    """A seed for one use of the run's ``seed``."""
+    return int(np.random.SeedSequence([seed % 2**64, _STREAMS.index(stream), position]).generate_state(1, np.uint64)[0])
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed the global generators of the CPU and of ``device`` for a block, then put them back.
+
+    Users' kernels and networks can then call ``torch.randn`` and still be reproducible.
+    """
+    device = device or torch.device("cpu")
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+        yield

@@ -1,0 +1,22 @@
+"""Where presets, shipped checkpoints and cached data live. It does not import torch."""
+
+import os
+from pathlib import Path
+
+TOYS = ("ring", "grid", "moons", "spiral", "checkerboard")
+DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+
+
+def shipped(folder: str, suffix: str) -> dict[str, Path]:
+    """The shipped files in ``folder`` (such as ``configs`` or ``checkpoints``), by name."""
+    package = Path(__file__).parent
+    # A wheel keeps them inside the package; a checkout, installed or not, keeps them beside it.
+    root = package if (package / "configs").is_dir() else package.parent
+    return {path.stem: path for path in sorted((root / folder).glob(f"*{suffix}"))}
+
+
+def cache_folder(chosen: str | Path | None = None) -> Path:
+    """The folder for downloaded data sets and decoded images."""
+    if chosen is not None:
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmdgen"

@@ -1,0 +1,268 @@
+"""The Lightning module that regresses a generator onto its particle targets."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from mmdgen import pretrained
+from mmdgen.data import Batch, DataModule, Samples
+from mmdgen.data.base import describe_values
+from mmdgen.discrepancy import mmd2
+from mmdgen.errors import InputError, require_positive
+from mmdgen.flow import NoisyFlow
+from mmdgen.kernels import Laplace
+from mmdgen.nets import Model, Pixels
+from mmdgen.nets.domain import Domain
+from mmdgen.nets.model import generate, latent_dim_of
+from mmdgen.randomness import derive, seeded
+from mmdgen.training.features import Features
+
+_WARM_UP_STEPS = 50
+_CALIBRATION_ROWS = 1024
+
+
+class FlowModule(lightning.LightningModule):
+    """Trains a generator: encode its samples, move them with the flow, and regress onto where they went.
+
+    The flow runs in a space where two real samples are 1 apart, so its bandwidths are free of
+    units, and its noise level is read as the length of the whole noise vector. The generator
+    itself learns standardised points, or images in [0, 1]: sample through `model`.
+
+    It takes batches from an `mmdgen.data.DataModule`, or from any loader of tensors (or of tuples
+    that start with one). With such a loader, scales come from the first batch and labels are unused.
+
+    Args:
+        generator: A module from latents to samples, with an attribute ``latent_dim``; or a loaded
+            model, to train it further.
+        flow: Makes the targets.
+        encoders: Frozen modules that map samples to ``(n, d)`` or ``(n, groups, d)``, or to a list
+            of those. Each group is its own two-sample problem. By default, the samples themselves.
+        batch_size: Generated samples a step, over all devices together.
+        lr: Adam's peak learning rate. It warms up, then falls linearly to 0.
+        ema: The decay of the averaged weights, which are the ones that are sampled and saved.
+        seed: With the step, it decides the latents, the noise and the random features.
+        feature_cache_mb: Real images are encoded once if their features fit in this much memory.
+            By default 512 MB on a CPU, and half of the free memory on a GPU.
+        compile: Run the generator and the encoders through `torch.compile`.
+    """
+
+    def __init__(
+        self,
+        generator: nn.Module,
+        flow: NoisyFlow,
+        encoders: list[nn.Module] | None = None,
+        batch_size: int = 256,
+        lr: float = 3e-3,
+        ema: float = 0.995,
+        seed: int = 0,
+        feature_cache_mb: float | None = None,
+        compile: bool = False,
+    ) -> None:
+        super().__init__()
+        require_positive(lr=lr)
+        if batch_size < 2 or not 0 <= ema < 1:
+            raise InputError(f"batch_size must be at least 2 and ema in [0, 1), but they are {batch_size} and {ema}.")
+        self.trained_on = generator.encoders if isinstance(generator, Model) else []
+        self.generator = (generator.generator if isinstance(generator, Model) else generator).train()
+        self.averaged = copy.deepcopy(self.generator).requires_grad_(False)
+        self.features = Features([Pixels()] if encoders is None else encoders)
+        self.flow, self.latent_dim = flow, latent_dim_of(self.generator)
+        self.batch_size, self.lr, self.ema, self.seed = batch_size, lr, ema, seed
+        self.feature_cache_mb = feature_cache_mb
+        self.domain: Domain | None = None
+        self.skipped: Tensor
+        self.register_buffer("skipped", torch.zeros(()))  # steps whose gradient was not finite
+        self._particles: Callable = torch.compile(FlowModule._encoded) if compile else FlowModule._encoded
+
+    @property
+    def model(self) -> Model:
+        """The averaged generator, ready to sample in the data's units."""
+        if self.domain is None:
+            raise InputError("this module has not seen any data yet. Fit it first.")
+        names = {encoder.pretrained_name for encoder in self.features.modules() if hasattr(encoder, "pretrained_name")}
+        return Model(self.averaged, self.domain, sorted({*self.trained_on, *map(str, names)}))
+
+    def export(self, path: str | Path, half: bool = False) -> None:
+        """Write the averaged generator as a ``.safetensors`` file for `mmdgen.load`."""
+        pretrained.save(self.model, path, half)
+
+    def check(self, data: DataModule) -> None:
+        """Raise an `InputError` unless the generator and the encoders fit ``data``. Fitting calls this too."""
+        self.domain = data.domain
+        classes = min(len(self.domain.classes), data.classes_per_step)
+        if self.batch_size < 2 * classes:
+            raise InputError(f"batch_size is {self.batch_size}, but {classes} classes a step need at least {2 * classes}.")
+        self._check_generator()
+        with torch.no_grad():
+            self.features.encode(data.rows(data.split[0][:2]).to(self.device))
+
+    def on_fit_start(self) -> None:
+        self._prepare()
+        if self.trainer.accumulate_grad_batches != 1:
+            raise InputError("accumulating gradients does not make a larger batch for this loss. Raise batch_size.")
+        if self.batch_size < self.trainer.world_size:
+            raise InputError(f"batch_size is {self.batch_size}, less than one sample for each device.")
+
+    def on_train_start(self) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, DataModule) and data.domain.is_images and not self.features.table:
+            rows = len(data.samples.values)
+            budget = torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 512e6
+            budget = budget if self.feature_cache_mb is None else 1e6 * self.feature_cache_mb
+            if self.features.table_bytes(rows) <= budget and rows < (self._total_steps or math.inf) * data.batch_size:
+                with self.trainer.precision_plugin.forward_context():
+                    self.features.tabulate(self._chunks(data, np.arange(rows)), rows)
+
+    def on_validation_start(self) -> None:
+        self._prepare()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        values, index, classes = self._unpack(batch)
+        with seeded(derive(self.seed, "step", self.global_step), self.device):
+            problems = 1 if classes is None else len(classes)
+            latents = torch.randn(self.batch_size // problems * problems, self.latent_dim, device=self.device)
+            labels = None if classes is None else classes.repeat_interleave(self.batch_size // problems)
+            mine = self._share(len(latents))
+            particles = self._particles(self, latents[mine], None if labels is None else labels[mine])
+            noise = self.flow.noise(self.global_step, self._total_steps)
+            errors = []
+            for x, every_x, y in zip(particles, self._gather(particles, len(latents)), self._real(values, index)):
+                by_class = (rearrange(block, "(c n) g d -> c g n d", c=problems) for block in (every_x, y))
+                target = self.flow.target(*by_class, beta=noise / math.sqrt(x.shape[-1]))  # type: ignore[misc]
+                errors.append((x - rearrange(target, "c g n d -> (c n) g d")[mine]).square().sum() / x.shape[1])
+        return torch.stack(errors).mean() * self.trainer.world_size / len(latents)  # DDP averages over ranks
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        values = self._unpack(batch)[0]
+        self.log("mmd2", self.measure(values)["mmd2"], prog_bar=True, batch_size=len(values), sync_dist=True)
+
+    @torch.no_grad()
+    def measure(self, real: Tensor) -> dict[str, float]:
+        """Compare the averaged generator with real samples in the network's units.
+
+        The loss of a balanced head is nearly constant, so progress is read from ``mmd2``: unbiased,
+        under a fixed kernel, and averaged over groups. ``spread`` is the distance between generated
+        samples, where the data's is 1.
+        """
+        model, count = self.model.eval(), max(len(real), 256)
+        with seeded(derive(self.seed, "monitor"), self.device):
+            fake = [self._bounded(model(z)) for z in torch.randn(count, self.latent_dim, device=self.device).split(128)]
+        xs, ys = ([torch.cat(b).transpose(0, 1) for b in zip(*map(self.features, c))] for c in (fake, real.split(128)))
+        distances = [mmd2(x, y, Laplace([0.05, 0.2, 1.0]), unbiased=True).mean() for x, y in zip(xs, ys)]
+        spreads = [(2 * x.var(1).sum(-1)).mean().sqrt() for x in xs]
+        return {"mmd2": torch.stack(distances).mean().item(), "spread": torch.stack(spreads).mean().item()}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.generator.parameters(), self.lr, betas=(0.9, 0.99), fused=True)
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        step, total = self.global_step, self._total_steps
+        for group in optimizer.param_groups:  # a function of the step, so a longer run follows its new total
+            group["lr"] = self.lr * min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / total if total else 1)
+        if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
+            scaler.unscale_(optimizer)  # Lightning leaves that to a fused optimiser, which is too late to clip
+        failed = (~nn.utils.clip_grad_norm_(self.generator.parameters(), 1.0).isfinite()).float()
+        self.skipped += failed
+        if not scaler:
+            optimizer.found_inf = failed  # a fused optimiser then skips the step, and the host need not wait
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        decay = min(self.ema, self.global_step / (self.global_step + 20))
+        super().optimizer_step(*args, **kwargs)
+        with torch.no_grad():
+            update = torch.optim.swa_utils.get_ema_multi_avg_fn(decay)
+            update(list(self.averaged.parameters()), list(self.generator.parameters()), None)
+            for averaged, current in zip(self.averaged.buffers(), self.generator.buffers()):
+                averaged.copy_(current)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        header, weights = pretrained.describe(self.model), self.averaged.state_dict()
+        checkpoint["mmdgen"] = {"header": header, "weights": weights, "scaling": self.features.scaling}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.domain = Domain(**checkpoint["mmdgen"]["header"]["domain"])
+        self.features.scaling = checkpoint["mmdgen"]["scaling"]
+
+    @property
+    def _total_steps(self) -> int | None:
+        if self.trainer.max_steps > 0:
+            return self.trainer.max_steps
+        total = self.trainer.estimated_stepping_batches
+        return int(total) if 0 < total < math.inf else None
+
+    def _prepare(self) -> None:
+        self.flow.head.to(self.device)
+        self.features.scaling = [(a.to(self.device), b.to(self.device)) for a, b in self.features.scaling]
+        if isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
+            self.check(data)
+            if not self.features.scaling:
+                self.features.calibrate(self._chunks(data, data.split[0][:_CALIBRATION_ROWS]))
+
+    def _chunks(self, data: DataModule, index: np.ndarray) -> Iterator[Tensor]:
+        return (data.rows(index[start : start + 128]).to(self.device) for start in range(0, len(index), 128))
+
+    @torch.no_grad()
+    def _check_generator(self) -> None:
+        assert self.domain is not None
+        labels = torch.full((2,), len(self.domain.classes) - 1, device=self.device) if self.domain.classes else None
+        shape = generate(self.averaged.eval(), torch.zeros(2, self.latent_dim, device=self.device), labels).shape[1:]
+        if list(shape) != self.domain.shape:
+            raise InputError(f"the generator makes samples of shape {list(shape)}, but the data's is {self.domain.shape}.")
+
+    def _unpack(self, batch: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        if isinstance(batch, Batch):
+            if self.domain is None:
+                raise InputError("give the trainer the data module itself, not its loader.")
+            return batch
+        values = batch if isinstance(batch, Tensor) else batch[0]
+        if self.trainer.world_size > 1:  # such a loader gives each rank its own part of the batch
+            values = self.trainer.strategy.all_gather(values).flatten(0, 1)
+        if self.domain is None:
+            self.domain = describe_values(Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy()))
+            self._check_generator()
+        if self.domain.is_images:
+            values = values.reshape(-1, *self.domain.shape) / (255 if values.dtype == torch.uint8 else 1)
+        else:
+            values = torch.from_numpy(self.domain.standardise(values.cpu().numpy())).to(self.device)
+        if not self.features.scaling:
+            if self.domain.is_images and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
+                raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
+            self.features.calibrate([values.float()])
+        return values.float(), None, None
+
+    def _bounded(self, samples: Tensor) -> Tensor:
+        """Images as they will be shown, clamped, but with the gradient of the unclamped ones."""
+        return samples + (samples.clamp(0, 1) - samples).detach() if samples.ndim == 4 else samples
+
+    def _encoded(self, latents: Tensor, labels: Tensor | None) -> list[Tensor]:
+        return self.features(self._bounded(generate(self.generator, latents, labels)))
+
+    @torch.no_grad()
+    def _real(self, values: Tensor, index: Tensor | None) -> list[Tensor]:
+        if self.features.table and index is not None:
+            return self.features.look_up(index)
+        if len(values) < self.trainer.world_size:
+            return self.features(values)
+        return self._gather(self.features(values[self._share(len(values))]), len(values))
+
+    def _share(self, rows: int) -> slice:
+        rank, ranks = self.global_rank, self.trainer.world_size
+        return slice(rows * rank // ranks, rows * (rank + 1) // ranks)
+
+    def _gather(self, blocks: list[Tensor], rows: int) -> list[Tensor]:
+        """The whole batch, detached, from each rank's share of it. The witness must see all of it."""
+        if self.trainer.world_size == 1:
+            return [block.detach() for block in blocks]
+        widths = [block[0].numel() for block in blocks]
+        whole = blocks[0].new_zeros(rows, sum(widths))
+        whole[self._share(rows)] = torch.cat([block.detach().flatten(1) for block in blocks], dim=1)
+        torch.distributed.all_reduce(whole)
+        return [part.unflatten(1, block.shape[1:]) for part, block in zip(whole.split(widths, 1), blocks)]

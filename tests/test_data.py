@@ -1,0 +1,137 @@
+import gzip
+import struct
+import urllib.error
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmdgen import InputError
+from mmdgen.data import ArrayDataModule, ImageDataModule
+from mmdgen.data.toys import draw_toy
+
+CPU = torch.device("cpu")
+RNG = np.random.default_rng(0)
+
+
+def test_toys_have_their_shapes():
+    ring, grid, moons, spiral, board = (draw_toy(n, 5000) for n in ("ring", "grid", "moons", "spiral", "checkerboard"))
+    assert np.linalg.norm(ring, axis=1).mean() == pytest.approx(2, abs=0.01)
+    assert len(np.unique(ring.round() + 0.0, axis=0)) >= 8
+    assert len(np.unique(grid.round() + 0.0, axis=0)) == 25
+    assert (grid - grid.round()).std() == pytest.approx(0.05, rel=0.05)
+    assert np.abs(moons).max(0) == pytest.approx([1.6, 0.9], abs=0.1)
+    assert np.linalg.norm(spiral, axis=1).max() == pytest.approx(3.1, abs=0.1)
+    assert (np.floor(board).sum(1) % 2 == 0).all()
+
+
+def with_value(values, row, value):
+    values[row] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    "values, message",
+    [
+        (with_value(RNG.random((9, 2)), 7, np.nan), "NaN or infinity, first in row 7"),
+        (with_value(RNG.random(5_000_000), 4_999_999, np.inf), "first in row 4999999"),
+        (np.array([[1], [2, 3]], dtype=object), "object array: from row 0"),
+        (np.array(["a", "b"]), "real numbers"),
+        (np.zeros((1, 2)), "at least 2"),
+        (np.zeros((0, 2)), "at least 2"),
+        (np.ones((9, 2)), "all the same"),
+        (np.zeros((4, 8, 8, 3, 1)), "has shape"),
+        (np.zeros((4, 3, 16, 16), np.uint8), r"transpose\(0, 2, 3, 1\)"),
+        (np.zeros((40, 5, 2)), "reshape"),
+        (np.zeros((4, 16, 16), np.int64), "as uint8"),
+        (with_value(RNG.random((4, 16, 16)), 2, 255), "row 2 spans 255"),
+    ],
+)
+def test_a_bad_array_is_refused_with_its_cause(values, message, tmp_path):
+    np.save(tmp_path / "a.npy", values)
+    with pytest.raises(InputError, match=message):
+        ArrayDataModule(tmp_path / "a.npy").samples  # noqa: B018
+
+
+@pytest.mark.parametrize("keep", [0, 20, 200])
+def test_a_truncated_array(keep, tmp_path):
+    np.save(path := tmp_path / "a.npy", RNG.random((99, 2)))
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(InputError, match=r"not a whole \.npy file"):
+        ArrayDataModule(path).samples  # noqa: B018
+
+
+@given(st.floats(-9, 9), st.floats(-1e3, 1e3), st.sampled_from(["<f8", ">f8"]), st.booleans())
+def test_points_in_any_units_are_standardised_and_come_back(log_scale, shift, dtype, fortran):
+    points = np.random.default_rng(0).standard_normal((50, 3))
+    points = ((points + shift) * [10**log_scale, 1, 0] + [0, 1e9, 0.1]).astype(dtype, order="F" if fortran else "C")
+    data = ArrayDataModule(points)
+    rows = data.rows(np.arange(50))
+    torch.testing.assert_close(rows.std(0, correction=0), torch.tensor([1.0, 1.0, 0.0]))
+    assert (np.abs(data.domain.to_data_units(rows).numpy() - points) <= 1e-5 * points.std(0)).all()
+
+
+@pytest.mark.parametrize("shape", [(16, 20), (16, 20, 1), (16, 20, 3)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_image_arrays_round_trip(shape, dtype):
+    images = (RNG.random((4, *shape)) * (255 if dtype == np.uint8 else 1)).astype(dtype)
+    data = ArrayDataModule(images)
+    rows = data.rows(np.arange(4))
+    assert rows.shape == (4, 3 if shape[-1] == 3 else 1, 16, 20)
+    np.testing.assert_allclose(data.domain.to_array(rows), images, atol=1e-7)
+
+
+def test_large_and_transparent_image_arrays():
+    images = np.zeros((2, 100, 100, 4), np.uint8)
+    images[1] = (10, 20, 30, 255)
+    rows = ArrayDataModule(images).samples.values
+    assert rows.shape == (2, 32, 32, 3)
+    assert rows[:, 5, 5].tolist() == [[255, 255, 255], [10, 20, 30]]
+
+
+def test_batches_depend_on_the_seed_and_the_step_and_avoid_held_out_rows(device):
+    def index(seed, step):
+        return ArrayDataModule(np.arange(500), seed=seed).batches(torch.device(device)).at(step).index.tolist()
+
+    assert index(0, 5) == index(0, 5) != index(0, 6)
+    assert index(1, 5) != index(0, 5)
+    held_out = ArrayDataModule(np.arange(500)).held_out(1000).index.tolist()
+    assert len(held_out) == 50
+    assert not set(held_out) & {i for step in range(10) for i in index(0, step)}
+
+
+def test_a_conditional_batch_has_equally_many_of_each_class_however_small():
+    labels = np.array(["big"] * 500 + ["one"] + ["few"] * 3)
+    data = ArrayDataModule(RNG.random(504), labels, conditional=True, batch_size=12)
+    batch = data.batches(CPU).at(0)
+    assert labels[batch.index].tolist() == [data.domain.classes[c] for c in batch.classes for _ in range(4)]
+    assert sorted(batch.classes.tolist()) == [0, 1, 2]
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise urllib.error.URLError("offline")
+
+    monkeypatch.setattr("urllib.request.urlopen", refuse)
+
+
+@pytest.mark.parametrize("name, wanted", [("mnist", "train-images-idx3-ubyte.gz.*MNIST/raw"), ("cifar10", "cifar-10-python.tar.gz")])
+def test_a_failed_download_says_where_to_put_the_files(name, wanted, offline, tmp_path):
+    with pytest.raises(InputError, match=f"Put .*{wanted}"):
+        ImageDataModule(name, cache_dir=tmp_path).samples  # noqa: B018
+
+
+def test_gzipped_files_in_the_cache_are_enough(offline, tmp_path):
+    (raw := tmp_path / "FashionMNIST" / "raw").mkdir(parents=True)
+    images = RNG.integers(256, size=(7, 28, 28), dtype=np.uint8)
+    for split, part in [("train", images[:5]), ("t10k", images[5:])]:
+        header = struct.pack(">4I", 2051, len(part), 28, 28)
+        (raw / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(header + part.tobytes()))
+        (raw / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2I", 2049, len(part)) + bytes(len(part))))
+    data = ImageDataModule("fashion-mnist", cache_dir=tmp_path)
+    np.testing.assert_array_equal(data.samples.values, images)
+    assert sorted(data.split[1]) == [5, 6]
+    assert data.samples.classes[9] == "Ankle boot"

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import reference as ref
+import torch
+
+from mmdgen import InputError, NoisyFlow, mmd2
+from mmdgen.flow import DiffusionFlow
+from mmdgen.heads import Exact
+from mmdgen.kernels import Gaussian
+from mmdgen.schedules import Adaptive, Constant, Halving, InverseSqrt, LinearToZero
+
+KERNEL = Gaussian(0.7)
+HEAD = Exact(KERNEL)
+
+
+@pytest.fixture
+def x_y():
+    return ref.samples(2, dtype=torch.float64)
+
+
+def test_a_step_is_the_papers_update(x_y):
+    x, y = x_y
+    torch.manual_seed(1)
+    moved = NoisyFlow(HEAD, step_size=0.5, noise=0.3).step(x, y)
+    torch.manual_seed(1)
+    expected = ref.array(x) - 0.5 * ref.gradient("gaussian", 0.7, x + 0.3 * torch.randn_like(x), x, y)
+    assert ref.error(moved, expected) < 1e-12
+
+
+def test_the_loss_has_the_gradient_of_mmd2(x_y):
+    x, y = x_y[0].requires_grad_(), x_y[1]
+    NoisyFlow(HEAD, step_size=0.5).loss(x, y).backward()
+    torch.testing.assert_close(x.grad, 0.5 * torch.autograd.grad(mmd2(x, y, KERNEL), x)[0])
+
+
+def test_a_target_of_several_updates(x_y):
+    torch.testing.assert_close(NoisyFlow(HEAD, updates=3).target(*x_y), NoisyFlow(HEAD).run(*x_y, steps=3))
+
+
+def test_the_energy_identity(x_y):
+    x, y = x_y
+    change = (mmd2(NoisyFlow(HEAD, step_size=1e-6).step(x, y), y, KERNEL) - mmd2(x, y, KERNEL)) / 2
+    assert change / 1e-6 == pytest.approx(-(ref.gradient("gaussian", 0.7, x, x, y) ** 2).sum(1).mean(), rel=1e-5)
+
+
+def test_a_small_step_always_descends(x_y):
+    energies = []
+    NoisyFlow(HEAD, step_size=0.2).run(*x_y, 100, lambda _, x: energies.append(mmd2(x, x_y[1], KERNEL).item()))
+    assert (np.diff(energies) < 0).all()
+
+
+def test_a_matched_sample_stays_put_under_injected_noise_but_not_under_diffusion(x_y):
+    y = x_y[1]
+    assert (NoisyFlow(HEAD, 0.5, noise=0.5).run(y, y, 50) - y).abs().max() < 1e-12
+    assert mmd2(DiffusionFlow(HEAD, 0.5, noise=0.5).run(y, y, 50), y, KERNEL) > 0.01
+
+
+def test_the_error_of_the_particle_system_falls_as_one_over_root_n():
+    """Probes follow the flow of n particles. Their error is measured against the flow of 3,000."""
+    probes = torch.linspace(-1, 2, 8)[:, None]
+
+    def follow(x, y):
+        z = probes
+        for _ in range(5):
+            witness = Exact(Gaussian())(x, y)
+            z, x = z - 0.5 * witness.grad(z), x - 0.5 * witness.grad_at_particles()
+        return z
+
+    quantiles = torch.special.ndtri((torch.arange(3000)[:, None] + 0.5) / 3000)
+    limit, sizes = follow(quantiles + 1, quantiles), [16, 64, 256]
+    errors = [(follow(torch.randn(64, n, 1) + 1, torch.randn(64, n, 1)) - limit).square().mean().sqrt() for n in sizes]
+    assert np.polyfit(np.log(sizes), np.log(errors), 1)[0] == pytest.approx(-0.5, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "schedule, expected",
+    [
+        (Constant(2.0), [2, 2, 2, 2]),
+        (Constant(2.0, until=2), [2, 2, 0, 0]),
+        (Halving(2.0, every=2), [2, 2, 1, 1]),
+        (InverseSqrt(2.0), [2, 2**0.5, 2 / 3**0.5, 1]),
+        (LinearToZero(2.0), [2, 1.5, 1, 0.5]),
+        (LinearToZero(2.0, steps=2), [2, 1, 0, 0]),
+    ],
+)
+def test_schedules(schedule, expected):
+    assert [schedule(step, 4) for step in range(4)] == pytest.approx(expected)
+
+
+def test_a_schedule_advances_in_the_users_own_loop(x_y):
+    flow, plain = NoisyFlow(HEAD, noise=Constant(1.0, until=2)), NoisyFlow(HEAD).loss(*x_y)
+    assert [bool(flow.loss(*x_y) == plain) for _ in range(3)] == [False, False, True]
+    with pytest.raises(InputError, match="steps="):
+        NoisyFlow(HEAD, noise=LinearToZero(1.0)).step(*x_y)
+
+
+def test_the_adaptive_schedule_takes_the_largest_level_that_passes():
+    schedule = Adaptive(2.0, constant=1.0, every=10)
+    assert schedule(0, 100, lambda beta: 0.1) == 1.0  # 16 * 0.1 >= beta² up to 1.26
+    assert schedule(5, 100, lambda beta: 0.0) == 1.0
+    assert schedule(10, 100, lambda beta: 0.0) == 0.0
+    assert schedule(80, 100, lambda beta: 1e9) == 0.0

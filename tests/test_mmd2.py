@@ -1,0 +1,91 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import reference as ref
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from mmdgen import mmd2
+from mmdgen.kernels import Gaussian, Kernel, Laplace, RadialKernel
+
+
+@pytest.mark.parametrize("name", ref.KERNELS)
+@pytest.mark.parametrize("unbiased", [False, True])
+@pytest.mark.parametrize("dim", [2, 9])
+def test_value_matches_the_definition(name, unbiased, dim, device):
+    x, y = ref.samples(dim, device=device)
+
+    def within(sample):
+        values, n = ref.matrix(name, 0.7, sample, sample), len(sample)
+        return (values.sum() - np.trace(values)) / (n * (n - 1)) if unbiased else values.mean()
+
+    expected = within(x) + within(y) - 2 * ref.matrix(name, 0.7, x, y).mean()
+    assert mmd2(x, y, ref.KERNELS[name][0](0.7), unbiased).item() == pytest.approx(expected, abs=1e-6)
+
+
+def test_gradients_by_both_samples(device):
+    x, y = (sample.requires_grad_() for sample in ref.samples(9, device=device))
+    with torch.autocast(device, dtype=torch.bfloat16):
+        mmd2(x, y, Laplace(0.7)).backward()
+    assert ref.error(x.grad, 2 * ref.gradient("laplace", 0.7, x, x, y) / len(x)) < 1e-5
+    assert ref.error(y.grad, -2 * ref.gradient("laplace", 0.7, y, x, y) / len(y)) < 1e-5
+
+
+class Stretched(RadialKernel):
+    def __init__(self):
+        super().__init__(nn.Parameter(torch.tensor(0.8)))
+        self.log_rate = nn.Parameter(torch.tensor(0.1))
+
+    def profile(self, sq_dist):
+        return torch.exp(-self.log_rate.exp() * sq_dist.sqrt())
+
+
+class Deep(Kernel):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(6, 3, bias=False)
+
+    def forward(self, x, y):
+        return torch.exp(-(self.embed(x)[:, None] - self.embed(y)).square().sum(-1))
+
+
+@pytest.mark.parametrize("kind", [Stretched, Deep])
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_gradients_by_a_kernels_parameters_match_finite_differences(kind, unbiased):
+    kernel, (x, y) = kind().double(), ref.samples(6, 5, 4, batch=(2,), dtype=torch.float64)
+    inputs = (x.requires_grad_(), y.requires_grad_(), *kernel.parameters())
+    assert torch.autograd.gradcheck(lambda x, y, *_: mmd2(x, y, kernel, unbiased), inputs)
+
+
+def test_a_bandwidth_computed_from_a_parameter_passes_its_gradient_on(device):
+    (x, y), log_h = ref.samples(6, device=device), torch.zeros((), device=device, requires_grad=True)
+    mmd2(x.requires_grad_(), y, Gaussian(log_h.exp())).backward()
+    ahead, behind = (mmd2(x.double(), y.double(), Gaussian(np.exp(t))).item() for t in (1e-5, -1e-5))
+    assert log_h.grad.item() == pytest.approx((ahead - behind) / 2e-5, rel=1e-3)
+    assert ref.error(x.grad, 2 * ref.gradient("gaussian", 1.0, x, x, y) / len(x)) < 1e-5
+
+
+@given(st.sampled_from(list(ref.KERNELS)), st.integers(1, 40), st.integers(2, 80))
+def test_a_sample_against_itself_is_never_below_zero(name, dim, n):
+    torch.manual_seed(dim * n)
+    x, kernel = ref.samples(dim, n)[0], ref.KERNELS[name][0](1.0)
+    assert 0 <= mmd2(x, x.flip(0), kernel) < 1e-5
+    assert mmd2(x, x, kernel, unbiased=True) < 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
+def test_memory_is_linear_in_the_points_with_the_backward_pass():
+    script = """
+import resource, torch, mmdgen
+x, y = torch.randn(2, 50_000, 1)
+mmdgen.mmd2(x[:500].requires_grad_(), y[:500], mmdgen.kernels.Energy()).backward()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+mmdgen.mmd2(x.requires_grad_(), y, mmdgen.kernels.Energy()).backward()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    added_kilobytes = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    assert added_kilobytes < 300_000  # one dense matrix is 10 GB
