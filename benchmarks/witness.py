@@ -48,7 +48,8 @@ def signed_points(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def ours_tiled(x: Tensor, y: Tensor) -> Tensor:
-    return tiled.gradients([Gaussian(BANDWIDTH)], x, *signed_points(x, y), skip_own=True)[0]
+    points, weights = signed_points(x, y)
+    return tiled.gradients([Gaussian(BANDWIDTH)], x, points, weights[None], skip_own=True)[0]
 
 
 def dense(x: Tensor, y: Tensor, queries: int | None = None) -> Tensor:

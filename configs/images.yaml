@@ -3,7 +3,7 @@ version: 1
 steps: 10000
 batch_size: 64
 real_batch_size: 128
-lr: 0.004
+lr: 0.006
 generator:
   class_path: mmdgen.nets.ConvNet
 encoders:

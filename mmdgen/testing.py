@@ -47,7 +47,8 @@ def _finite(kernel: Kernel, points: Tensor) -> str | None:
     values = kernel(points[:5], points[5:])
     if values.shape != (5, len(points) - 5):
         return f"gives shape {tuple(values.shape)} for 5 and {len(points) - 5} points."
-    return None if values.isfinite().all() else "gives NaN or infinity for distinct points."
+    finite = kernel(points, points).isfinite().fill_diagonal_(True)
+    return None if finite.all() else "gives NaN or infinity for distinct points."
 
 
 def _coincident(kernel: Kernel, points: Tensor) -> str | None:

@@ -13,7 +13,7 @@ def check_shapes(device):
     for dim, n, m, skip_own in [(1, 5, 9, False), (3, 20, 21, True), (20, 70, 150, True), (150, 9, 70, False)]:
         z, points = (sample + 100 for sample in ref.samples(dim, n, m, batch=(2,), device=device))
         weights = torch.randn(2, m, device=device)
-        outs = fused.gradients([Gaussian(0.5), Laplace(0.2)], z, points, weights, skip_own)
+        outs = fused.gradients([Gaussian(0.5), Laplace(0.2)], z, points, weights.expand(2, -1, -1), skip_own)
         mask = (1 - skip_own * np.eye(n, m)) * ref.array(weights[1])
         for out, (name, h) in zip(outs, [("gaussian", 0.5), ("laplace", 0.2)]):
             expected = (ref.pair_gradients(name, h, z[1], points[1]) * mask[..., None]).sum(1)
@@ -23,14 +23,14 @@ def check_shapes(device):
 def check_near_and_coincident_pairs(device):
     z, points = ref.samples(20, 10, 30, device=device)
     points[0], points[1] = z[0], z[1] + 1e-5
-    (out,) = fused.gradients([Laplace()], z[None], points[None], torch.ones(1, 30, device=device), False)
+    (out,) = fused.gradients([Laplace()], z[None], points[None], torch.ones(1, 1, 30, device=device), False)
     assert ref.error(out[0], ref.pair_gradients("laplace", 1.0, z, points).sum(1)) < 1e-5
 
 
 def check_custom_profiles(device):
     z, points = ref.samples(12, 10, 30, device=device)
     for name, profile in TRACEABLE.items():
-        (out,) = fused.gradients([Custom(profile)], z[None], points[None], torch.ones(1, 30, device=device), False)
+        (out,) = fused.gradients([Custom(profile)], z[None], points[None], torch.ones(1, 1, 30, device=device), False)
         at = z.double().requires_grad_()
         total = profile((at[:, None] - points).square().sum(-1) / 0.8**2).sum()
         assert ref.error(out[0], torch.autograd.grad(total, at)[0]) < 1e-5, name

@@ -119,6 +119,26 @@ def test_leave_out_and_balance(device):
     assert ref.error(head(x, y).grad_at_particles(offset), expected) < 1e-5
 
 
+@pytest.mark.parametrize("leave_out", [False, True])
+def test_equalising_weights_both_points_of_a_pair_by_the_particles_density(leave_out, device):
+    x, y = ref.samples(10, batch=(2,), device=device)
+    offset = 0.05 * torch.randn_like(x)
+    actual = Exact(Laplace([0.3, 1.0]), leave_out, equalise=0.5)(x, y).grad_at_particles(offset)[1]
+    x, y, z, expected = ref.array(x[1]), ref.array(y[1]), ref.array(x[1]) + ref.array(offset[1]), 0
+    for h in (0.3, 1.0):
+        at_x, at_y = (ref.matrix("laplace", h, x, x).sum(1) - 1) / (len(x) - 1), ref.matrix("laplace", h, y, x).mean(1)
+        w_x, w_y = (density**-0.5 / (np.r_[at_x, at_y] ** -0.5).mean() for density in (at_x, at_y))
+        pushes = ref.pair_gradients("laplace", h, z, x) * (w_x * (1 - leave_out * np.eye(len(x))))[..., None]
+        pulls = ref.pair_gradients("laplace", h, z, y) * w_y[:, None]
+        expected += w_x[:, None] * (pushes.sum(1) / (len(x) - leave_out) - pulls.mean(1))
+    assert ref.error(actual, expected) < 2e-5
+
+
+def test_equalising_leaves_a_kernel_with_negative_values_alone():
+    x, y = ref.samples(3)
+    assert ref.error(Exact(Energy(), equalise=0.5)(x, y).grad_at_particles(), ref.gradient("energy", 1, x, x, y)) < 1e-5
+
+
 def test_balancing_no_force_gives_no_force():
     x = torch.ones(5, 3)
     assert Exact(Laplace([0.1, 1.0]), balance=True)(x, x).grad_at_particles().abs().max() == 0

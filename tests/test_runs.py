@@ -68,7 +68,7 @@ def test_more_steps_extend_a_finished_run_on_the_new_schedule(workdir, capsys):
     assert train("--steps", 60, "--lr", 0.01) == 0
     assert "already finished" in capsys.readouterr().out
     assert contents(workdir / "runs") == before
-    assert train("--steps", 200, "--lr", 0.01, "--report_every", 70, *interrupt(101)) == 130
+    assert train("--steps", 400, "--lr", 0.01, "--report_every", 70, *interrupt(201)) == 130
     checkpoint = torch.load("runs/ring/last.ckpt")
     assert checkpoint["optimizer_states"][0]["param_groups"][0]["lr"] == pytest.approx(0.005)
 

@@ -1,4 +1,4 @@
-# What --head NAME means for points. Two real samples are 1 apart.
+# What --head NAME means for images. Two real samples are 1 apart.
 exact:
   class_path: mmdgen.heads.Exact
   init_args:
@@ -7,17 +7,18 @@ exact:
       init_args: {bandwidth: [0.05, 0.2, 1.0]}
     leave_out: true
     balance: true
+    equalise: 0.5
 random-features:
   class_path: mmdgen.heads.RandomFeatures
   init_args:
     kernel:
       class_path: mmdgen.kernels.Gaussian
-      init_args: {bandwidth: [0.03, 0.15, 0.7]}
-    num_features: 256
+      init_args: {bandwidth: [0.2, 0.4, 1.0]}
+    num_features: 512
     balance: true
 nystrom:
   class_path: mmdgen.heads.Nystrom
   init_args: {kernel: *laplace, num_landmarks: 128, balance: true}
 sinkhorn:
   class_path: mmdgen.heads.Sinkhorn
-  init_args: {epsilon: 0.01, iterations: 5}
+  init_args: {epsilon: 0.03, iterations: 3, leave_out: true}

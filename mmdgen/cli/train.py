@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import ctypes
 import functools
 import inspect
 import logging
 import os
+import platform
 import shlex
 import signal
 import warnings
@@ -32,7 +34,7 @@ from mmdgen.training.saving import AtomicCheckpoints, Saver
 
 
 def run(args: argparse.Namespace) -> int:
-    _quieten_lightning()
+    prepare_process()
     resolved = settings.resolve(args)
     if args.dry_run:
         print(yaml.safe_dump(resolved.plain, sort_keys=False, allow_unicode=True), end="")
@@ -160,7 +162,8 @@ def _trainer(chosen: settings.TrainerSettings, steps: int, folder: RunFolder, ca
     half = "bf16-mixed" if cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
     nodes = int(os.environ["WORLD_SIZE"]) // per_node if "LOCAL_WORLD_SIZE" in os.environ else 1
-    devices, nodes = chosen.devices or per_node, chosen.num_nodes or nodes
+    devices = per_node if chosen.devices is None else chosen.devices
+    nodes = nodes if chosen.num_nodes is None else chosen.num_nodes
     several = nodes > 1 or (len(devices) if isinstance(devices, list) else devices) != 1
     try:
         return lightning.Trainer(
@@ -200,7 +203,13 @@ def _describe_device(trainer: lightning.Trainer) -> str:
     return f"{name}{f' x {trainer.world_size}' * (trainer.world_size > 1)}, {trainer.precision.replace('32-true', 'float32')}"
 
 
-def _quieten_lightning() -> None:
+def prepare_process() -> None:
+    """Settings for a process that does nothing but train."""
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands large tensors back to the system, and pays a page fault for every
+        # 4 kB of them on the next step. Raise M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
+        ctypes.CDLL(None).mallopt(-1, 2**28)
+        ctypes.CDLL(None).mallopt(-3, 2**25)
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")

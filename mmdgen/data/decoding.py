@@ -1,6 +1,8 @@
 """One picture file to pixels, as a viewer would show it."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +29,13 @@ def picture_suffixes() -> set[str]:
     return {suffix for suffix, name in known if name in _formats() or name == "MPO"} | _NEED_A_PLUGIN
 
 
-def _open(path: Path) -> Image.Image:
-    image = Image.open(path, formats=_formats())
-    if image.width * image.height > MAX_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width} x {image.height} pixels is past the limit of {MAX_PIXELS:,}")
-    return image
+@contextmanager
+def _open(path: Path) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
+    with path.open("rb") as file, Image.open(file, formats=_formats()) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{image.width} x {image.height} pixels is past the limit of {MAX_PIXELS:,}")
+        yield image
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:

@@ -45,7 +45,7 @@ class Witness:
     def grad_at_particles(self, offset: Tensor | None = None) -> Tensor:
         """The gradient at each particle plus its ``offset``: the call that a flow makes.
 
-        A head's ``leave_out`` and ``balance`` settings act here and nowhere else.
+        A head's ``leave_out``, ``balance`` and ``equalise`` settings act here and nowhere else.
         """
         with torch.no_grad(), torch.autocast(self.particles.device.type, enabled=False):
             return self._force(None if offset is None else offset.to(self.particles.dtype))

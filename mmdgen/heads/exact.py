@@ -6,7 +6,7 @@ from torch import Tensor
 from mmdgen.errors import InputError
 from mmdgen.heads.base import Head, Witness, combine
 from mmdgen.kernels import Kernel, is_radial
-from mmdgen.sums import gradient_at_offset, kernel_gradients, kernel_sum
+from mmdgen.sums import gradient_at_offset, kernel_gradient, kernel_gradients, kernel_sum, kernel_totals
 
 
 class Exact(Head):
@@ -17,6 +17,9 @@ class Exact(Head):
         leave_out: In a flow, leave each particle out of its own repulsion and average over the
             other ``n - 1``, as the unbiased MMD² does.
         balance: In a flow, scale the force of each bandwidth to a root-mean-square length of 1.
+        equalise: In a flow, use the kernel ``w(a) k(a, b) w(b)`` at each bandwidth, where ``w`` is
+            the particles' density to the power ``-equalise``, held fixed. Without it, a narrow
+            kernel spends nearly all its force on the densest region. 0.5 suits training.
 
     Example:
         >>> from mmdgen.kernels import Energy
@@ -25,13 +28,15 @@ class Exact(Head):
         (tensor([2.]), tensor([[-2.]]))
     """
 
-    def __init__(self, kernel: Kernel, leave_out: bool = False, balance: bool = False) -> None:
+    def __init__(self, kernel: Kernel, leave_out: bool = False, balance: bool = False, equalise: float = 0.0) -> None:
         super().__init__()
-        self.kernel, self.leave_out, self.balance = kernel, leave_out, balance
+        if not 0 <= equalise <= 1:
+            raise InputError(f"equalise must be from 0 to 1, but is {equalise}.")
+        self.kernel, self.leave_out, self.balance, self.equalise = kernel, leave_out, balance, equalise
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
-        if self.leave_out and x.shape[-2] < 2:
-            raise InputError("leave_out needs at least 2 particles.")
+        if (self.leave_out or self.equalise) and x.shape[-2] < 2:
+            raise InputError("leave_out and equalise need at least 2 particles.")
         return _ExactWitness(self, x, y)
 
 
@@ -52,13 +57,27 @@ class _ExactWitness(Witness):
     def _gradient(self, z: Tensor) -> Tensor:
         # A radial kernel has no gradient at distance 0, and skipping those pairs is faster.
         skip_own = z is self.particles and is_radial(self.head.kernel)
-        return kernel_gradients([self.head.kernel], z, self.points, self._weights(self.n), skip_own)[0]
+        return kernel_gradient(self.head.kernel, z, self.points, self._weights(self.n), skip_own)
 
     def _force(self, offset: Tensor | None) -> Tensor:
-        head, radial = self.head, is_radial(self.head.kernel)
-        scales, kernels = map(list, zip(*(head.kernel.terms() if head.balance else [(1.0, head.kernel)])))
-        weights = self._weights(self.n - head.leave_out)
+        head, n, radial = self.head, self.n, is_radial(self.head.kernel)
+        terms = head.kernel.terms() if head.balance or head.equalise else [(1.0, head.kernel)]
+        scales, kernels = [scale for scale, _ in terms], [kernel for _, kernel in terms]
+        weights = self._weights(n - head.leave_out).expand(len(terms), -1)
+        if head.equalise:
+            emphasis = self._emphasis(kernels)
+            weights = emphasis * weights[0]
         forces = kernel_gradients(kernels, self._shifted(offset), self.points, weights, head.leave_out or radial)
         if radial and offset is not None and not head.leave_out:
-            forces = [force + gradient_at_offset(kernel, offset) / self.n for force, kernel in zip(forces, kernels)]
-        return combine(scales, forces, balance=True) if head.balance else forces[0]
+            forces = [f + w[..., :n, None] * gradient_at_offset(k, offset) for f, w, k in zip(forces, weights, kernels)]
+        if head.equalise:
+            forces = [force.mul_(e[..., :n, None]) for force, e in zip(forces, emphasis)]
+        return combine(scales, forces, head.balance) if head.balance or head.equalise else forces[0]
+
+    def _emphasis(self, kernels: list[Kernel]) -> Tensor:
+        """A weight for each kernel and point, of mean 1: a power of the other particles' density there."""
+        density = kernel_totals(kernels, self.points, self.particles, skip_own=True)
+        density[..., : self.n] *= self.n / (self.n - 1)
+        # The floor bounds the weight of an outlier. A kernel with negative values has no density, and gets 1.
+        emphasis = (density.clamp_min(0) + 1e-6 * density.mean(-1, keepdim=True).clamp_min(1e-20)) ** -self.head.equalise
+        return emphasis / emphasis.mean(-1, keepdim=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from mmdgen.errors import require_positive
 from mmdgen.heads.base import Head, Witness, combine
 from mmdgen.kernels import Kernel
-from mmdgen.sums import kernel_gradients, kernel_matrix, kernel_sum
+from mmdgen.sums import kernel_gradient, kernel_matrix, kernel_sum
 
 
 class Nystrom(Head):
@@ -52,7 +52,7 @@ class _NystromWitness(Witness):
         return combine(self.weights, values, balance=False)
 
     def _gradient(self, z: Tensor, balance: bool = False) -> Tensor:
-        forces = [kernel_gradients([term], z, self.landmarks, alpha)[0] for term, alpha in self.parts]
+        forces = [kernel_gradient(term, z, self.landmarks, alpha) for term, alpha in self.parts]
         return combine(self.weights, forces, balance)
 
     def _force(self, offset: Tensor | None) -> Tensor:

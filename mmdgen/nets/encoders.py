@@ -1,9 +1,12 @@
 """Encoders: frozen maps from samples to groups of vectors.
 
 An encoder is any module that returns ``(n, d)``, ``(n, groups, d)``, or a list of those. Each
-group is a two-sample problem of its own.
+group is a two-sample problem of its own. With the attribute ``standardise = True``, each coordinate
+of its output is scaled by its own spread in the data. A method ``fit(samples)`` is called once, with
+real samples, before training.
 """
 
+import math
 from typing import Literal
 
 import torch
@@ -23,15 +26,57 @@ class Pixels(nn.Module):
 
 
 class Edges(nn.Module):
-    """Local edge energy, from fixed random filters. It is cheap and needs no download."""
+    """Two layers of local edge and texture detectors. It is cheap, and needs no download and no training.
 
-    def __init__(self, filters: int = 16) -> None:
+    The first layer's filters are random and nearly zero-mean. The second layer's are whitened
+    patches of the first layer's response to real images.
+
+    Args:
+        first: Filters in the first layer.
+        second: Filters in the second.
+    """
+
+    def __init__(self, first: int = 16, second: int = 32) -> None:
         super().__init__()
-        weight = torch.randn(filters, 1, 3, 3, generator=torch.Generator().manual_seed(0))
-        self.register_buffer("weight", functional.normalize(weight - 0.9 * weight.mean((1, 2, 3), keepdim=True), dim=(1, 2, 3)))
+        require_positive(first=first, second=second)
+        rng = torch.Generator().manual_seed(0)
+        grey, tint = torch.randn(first, 1, 3, 3, generator=rng), torch.randn(first, 3, 3, 3, generator=rng)
+        self.grey: Tensor
+        self.colour: Tensor
+        self.patches: Tensor
+        self.register_buffer("grey", _as_filters(grey))
+        self.register_buffer("colour", _as_filters(grey + 0.5 * tint))
+        self.register_buffer("patches", _as_filters(torch.randn(second, first, 3, 3, generator=rng)))
+
+    def fit(self, images: Tensor) -> None:
+        """Take the second layer's filters from real images."""
+        patches = functional.unfold(self._first_layer(images), 3, padding=1).mT.flatten(0, 1).cpu().double()
+        patches -= 0.9 * patches.mean(1, keepdim=True)
+        variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
+        whitening = axes * (variances.clamp_min(0) + 0.1 * variances.mean()).rsqrt() @ axes.T
+        rng = torch.Generator().manual_seed(0)
+        chosen = torch.multinomial(patches.norm(dim=1) + 1e-12, len(self.patches), replacement=True, generator=rng)
+        self.patches.copy_(_as_filters((patches[chosen] @ whitening).view(self.patches.shape)))
 
     def forward(self, images: Tensor) -> Tensor:
-        return (functional.avg_pool2d(functional.conv2d(images.mean(1, keepdim=True), self.weight, padding=1).relu(), 4) + 1e-3).sqrt().flatten(1)
+        x = _layer(self._first_layer(images), self.patches)
+        if max(x.shape[2:]) > 8:
+            x = functional.avg_pool2d(x, math.ceil(max(x.shape[2:]) / 8), ceil_mode=True)
+        return (x.float() + 1e-3).sqrt().movedim(1, -1).flatten(1)
+
+    def _first_layer(self, images: Tensor) -> Tensor:
+        if images.ndim != 4:
+            raise InputError("the Edges encoder is for images. Points take Pixels.")
+        return _layer(images, self.grey if images.shape[1] == 1 else self.colour)
+
+
+def _as_filters(weight: Tensor) -> Tensor:
+    weight = functional.normalize(weight - 0.9 * weight.mean((1, 2, 3), keepdim=True), dim=(1, 2, 3))
+    return torch.empty(weight.shape, memory_format=torch.channels_last).copy_(weight)
+
+
+def _layer(x: Tensor, filters: Tensor) -> Tensor:
+    return functional.max_pool2d(functional.conv2d(x, filters, padding=1), 2).relu()
 
 
 class Timm(nn.Module):
@@ -46,6 +91,8 @@ class Timm(nn.Module):
         grid: Cells a side.
         weights: A local file, in place of the Hugging Face hub.
     """
+
+    standardise = True  # a few coordinates of such networks are far larger than the rest
 
     def __init__(
         self,

@@ -24,6 +24,8 @@ class _Trunk(nn.Module):
         if depth > MAX_DEPTH:
             raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([latent_dim, *[width] * depth]))
+        for layer in self.layers:  # wide at the start: a generator that starts inside the data drops far modes
+            nn.init.kaiming_normal_(layer.weight)
         self.classes = nn.Embedding(num_classes, width) if num_classes else None
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
@@ -101,7 +103,7 @@ class ConvNet(nn.Module):
         self.blocks = nn.ModuleList(nn.ModuleList(_Block(c, hidden) for _ in range(blocks)) for c in channels)
         self.upsample = nn.ModuleList(nn.Conv2d(a, 4 * b, 3, padding=1) for a, b in pairwise([*channels, shape[0]]))
         with torch.no_grad():
-            for layer in (*self.trunk.layers, self.project, *self.upsample):
+            for layer in (self.project, *self.upsample):
                 nn.init.kaiming_normal_(layer.weight)
                 layer.bias.zero_()
             layer.weight *= 0.1  # start near mid-grey

@@ -23,14 +23,25 @@ def kernel_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_
     return _KernelSum.apply(kernel, skip_own, *flat, *learnable.values()).reshape(*batch, z.shape[-2])
 
 
-def kernel_gradients(
-    kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False
-) -> list[Tensor]:
-    """The gradient of `kernel_sum` at each query, for each kernel. Not differentiable."""
-    batch, flat = _flatten(z.detach(), points.detach(), weights.detach())
+def kernel_gradient(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False) -> Tensor:
+    """The gradient of `kernel_sum` at each query. Not differentiable."""
+    return kernel_gradients([kernel], z, points, weights[None], skip_own)[0]
+
+
+def kernel_gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> list[Tensor]:
+    """`kernel_gradient` for several kernels that share their distances, with ``weights[i]`` for ``kernels[i]``."""
+    batch, (flat_z, flat_points, _) = _flatten(z.detach(), points.detach(), weights[0])
+    each = weights.detach().movedim(0, -2).expand(*batch, -1, -1).reshape(batch.numel(), len(kernels), -1).movedim(1, 0)
     with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
-        path = fused if fused.wins(kernels, flat[0]) else tiled
-        return [out.reshape(*batch, *z.shape[-2:]) for out in path.gradients(kernels, *flat, skip_own)]
+        path = fused if fused.wins(kernels, flat_z) else tiled
+        return [out.reshape(*batch, *z.shape[-2:]) for out in path.gradients(kernels, flat_z, flat_points, each, skip_own)]
+
+
+@torch.no_grad()
+def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, skip_own: bool) -> Tensor:
+    """Unweighted sums for several kernels that share their distances, of shape ``(kernels, ..., q)``."""
+    batch, (flat_z, flat_points, _) = _flatten(z, points, points[..., 0])
+    return tiled.totals(kernels, flat_z, flat_points, skip_own).reshape(len(kernels), *batch, -1)
 
 
 def gradient_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
@@ -82,9 +93,9 @@ class _KernelSum(torch.autograd.Function):
         by_parameters = []
         with torch.autocast(z.device.type, enabled=False):
             if ctx.needs_input_grad[2]:
-                by_z = outer[..., None] * kernel_gradients([kernel], z, points, weights, skip_own)[0]
+                by_z = outer[..., None] * kernel_gradient(kernel, z, points, weights, skip_own)
             if ctx.needs_input_grad[3]:
-                by_points = weights[..., None] * kernel_gradients([kernel], points, z, outer, skip_own)[0]
+                by_points = weights[..., None] * kernel_gradient(kernel, points, z, outer, skip_own)
             if ctx.needs_input_grad[4]:
                 by_weights = tiled.values(kernel, points, z, outer, skip_own)
             if ctx.parameters:

@@ -84,7 +84,7 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
         if not direct:
             centre = points.mean(1)
             z_split, points_split = (_split(x, centre, by_products["WIDTH"]) for x in (z, points))
-        for kernel in kernels:
+        for kernel, kernel_weights in zip(kernels, weights):
             formula = trace(kernel, z.dtype, slope=True)
             assert formula is not None
             source, constants = slope_source(formula, sq_dist_floor(kernel, z.dtype))
@@ -95,11 +95,11 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
                 padded = z_split[0].shape[1], points_split[0].shape[1]
                 grid = problems * padded[0] // by_products["ROWS"], parts, _ceil(dim, by_products["AXES"])
                 programs.by_products[grid](
-                    *z_split, *points_split, weights, near, out, constants, queries, count, *padded, span,
+                    *z_split, *points_split, kernel_weights, near, out, constants, queries, count, *padded, span,
                     NEAR=NEAR, **common, **by_products,
                 )  # fmt: skip
             programs.by_differences[problems * _ceil(queries, by_differences["ROWS"]), parts](
-                z, points, weights, near, out, constants, queries, count, span,
+                z, points, kernel_weights, near, out, constants, queries, count, span,
                 REDO=not direct, **common, **by_differences,
             )  # fmt: skip
             outs.append(out.sum(1) if parts > 1 else out[:, 0])

@@ -1,6 +1,7 @@
 """Kernel sums in plain PyTorch, a tile at a time, on any device.
 
-Every function takes ``z`` ``(b, q, d)``, ``points`` ``(b, m, d)`` and ``weights`` ``(b, m)``.
+Shapes are ``z`` ``(b, q, d)``, ``points`` ``(b, m, d)`` and ``weights`` ``(b, m)``. Where several
+kernels share their distances, ``weights`` has a first dimension with an entry for each.
 """
 
 from collections.abc import Callable, Iterator
@@ -40,13 +41,25 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
     """The gradient of `values` at each query, for several kernels that share their distances."""
     whole = Sum(kernels) if len(kernels) > 1 else kernels[0]
     if not is_radial(whole):
-        return [_autograd_gradient(kernel, z, points, weights, skip_own) for kernel in kernels]
+        return [_autograd_gradient(kernel, z, points, w, skip_own) for kernel, w in zip(kernels, weights)]
     slopes = [slope_function(kernel, z.dtype) for kernel in kernels]
     outs = [torch.zeros_like(z) for _ in kernels]
     for tile in tiles(z, points, sq_dist_floor(whole, z.dtype), skip_own):
-        tile_weights = weights[tile.columns].to(tile.sq_dist)
-        for out, (slope, factor) in zip(outs, slopes):
-            out[tile.rows].add_(tile.push(slope(tile.sq_dist), tile_weights).to(out), alpha=2 * factor)
+        for out, (slope, factor), w in zip(outs, slopes, weights[:, *tile.columns].to(tile.sq_dist)):
+            out[tile.rows].add_(tile.push(slope(tile.sq_dist), w).to(out), alpha=2 * factor)
+    return outs
+
+
+def totals(kernels: list[Kernel], z: Tensor, points: Tensor, skip_own: bool) -> Tensor:
+    """Unweighted `values` for several kernels that share their distances, of shape ``(kernels, b, q)``."""
+    formulas = [trace(kernel, z.dtype, slope=False) if is_radial(kernel) else None for kernel in kernels]
+    traced = [formula for formula in formulas if formula]
+    if len(traced) < len(kernels):
+        return torch.stack([values(kernel, z, points, points.new_ones(points.shape[:2]), skip_own) for kernel in kernels])
+    outs = z.new_zeros(len(kernels), *z.shape[:2])
+    for tile in tiles(z, points, sq_dist_floor(kernels[0], z.dtype), skip_own):
+        for out, formula in zip(outs, traced):
+            out[tile.rows].add_(tile.without_own(formula(tile.sq_dist)).sum(-1).to(out), alpha=formula.factor)
     return outs
 
 

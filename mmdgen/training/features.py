@@ -26,26 +26,27 @@ class Features(nn.Module):
     def train(self, mode: bool = True) -> "Features":
         return super().train(False)
 
-    def encode(self, samples: Tensor) -> list[Tensor]:
-        """Every encoder's blocks, unscaled, each as float32 of shape ``(n, groups, d)``."""
-        outputs = (encoder(samples) for encoder in self.encoders)
-        blocks = (block for output in outputs for block in ([output] if isinstance(output, Tensor) else output))
-        return [(block if block.ndim == 3 else block.flatten(1)[:, None]).float() for block in blocks]
-
     def forward(self, samples: Tensor) -> list[Tensor]:
-        return [(block - centre) * factor for block, (centre, factor) in zip(self.encode(samples), self.scaling)]
+        """Every encoder's blocks, each as float32 of shape ``(n, groups, d)``."""
+        blocks = (block for encoder in self.encoders for block in encode(encoder, samples))
+        return [(block - centre) * factor for block, (centre, factor) in zip(blocks, self.scaling)]
 
+    @torch.inference_mode(False)  # validation may come first, and training needs ordinary tensors
     @torch.no_grad()
-    def calibrate(self, chunks: Iterable[Tensor]) -> None:
+    def calibrate(self, chunks: list[Tensor]) -> None:
         """Set the scales from real samples."""
-        blocks = [torch.cat(parts) for parts in zip(*map(self.encode, chunks))]
-        spreads = [(2 * block.var(0).sum(-1, keepdim=True)).sqrt() for block in blocks]
-        if not all(spread.isfinite().all() for spread in spreads):
-            raise InputError("the real samples' features are not finite. Check the data and the encoders.")
-        if not all(spread.max() > 0 for spread in spreads):
-            raise InputError("the real samples are all the same to an encoder, so there is no distribution to learn.")
-        # A group that hardly varies, such as a blank corner, must not be magnified without bound.
-        self.scaling = [(b.mean(0), 1 / s.clamp_min(0.1 * s.max())) for b, s in zip(blocks, spreads)]
+        self.scaling = []
+        for encoder in self.encoders:
+            if fit := getattr(encoder, "fit", None):
+                fit(chunks[0])
+            for parts in zip(*(encode(encoder, chunk) for chunk in chunks)):
+                deviation, centre = torch.std_mean(torch.cat(parts), dim=0)
+                if not (deviation.isfinite().all() and deviation.max() > 0):
+                    raise InputError(f"the {type(encoder).__name__} features of the real samples are constant or not finite.")
+                # What hardly varies, such as a blank corner, must not be magnified without bound.
+                each = 1 / deviation.clamp_min(0.1 * deviation.mean()) if getattr(encoder, "standardise", False) else 1.0
+                spread = 2**0.5 * (each * deviation).norm(dim=-1, keepdim=True)
+                self.scaling.append((centre, each / spread.clamp_min(0.1 * spread.max())))
 
     def table_bytes(self, rows: int) -> int:
         """The memory that `tabulate` takes."""
@@ -65,3 +66,10 @@ class Features(nn.Module):
     def look_up(self, index: Tensor) -> list[Tensor]:
         """The tabulated features of some rows."""
         return [column.index_select(0, index).float() for column in self.table]
+
+
+def encode(encoder: nn.Module, samples: Tensor) -> list[Tensor]:
+    """One encoder's blocks, unscaled."""
+    output = encoder(samples)
+    blocks = [output] if isinstance(output, Tensor) else output
+    return [(block if block.ndim == 3 else block.flatten(1)[:, None]).float() for block in blocks]

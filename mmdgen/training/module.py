@@ -23,9 +23,9 @@ from mmdgen.nets import Model, Pixels
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
-from mmdgen.training.features import Features
+from mmdgen.training.features import Features, encode
 
-_WARM_UP_STEPS = 50
+_WARM_UP_STEPS = 200
 _CALIBRATION_ROWS = 1024
 
 
@@ -102,7 +102,8 @@ class FlowModule(lightning.LightningModule):
             raise InputError(f"batch_size is {self.batch_size}, but {classes} classes a step need at least {2 * classes}.")
         self._check_generator()
         with torch.no_grad():
-            self.features.encode(data.rows(data.split[0][:2]).to(self.device))
+            for encoder in self.features.encoders:
+                encode(encoder, data.rows(data.split[0][:2]).to(self.device))
 
     def on_fit_start(self) -> None:
         self._prepare()
@@ -154,7 +155,7 @@ class FlowModule(lightning.LightningModule):
         """
         model, count = self.model.eval(), max(len(real), 256)
         with seeded(derive(self.seed, "monitor"), self.device):
-            fake = [self._bounded(model(z)) for z in torch.randn(count, self.latent_dim, device=self.device).split(128)]
+            fake = [_as_shown(model(z)) for z in torch.randn(count, self.latent_dim, device=self.device).split(128)]
         xs, ys = ([torch.cat(b).transpose(0, 1) for b in zip(*map(self.features, c))] for c in (fake, real.split(128)))
         distances = [mmd2(x, y, Laplace([0.05, 0.2, 1.0]), unbiased=True).mean() for x, y in zip(xs, ys)]
         spreads = [(2 * x.var(1).sum(-1)).mean().sqrt() for x in xs]
@@ -204,7 +205,7 @@ class FlowModule(lightning.LightningModule):
         if isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
             self.check(data)
             if not self.features.scaling:
-                self.features.calibrate(self._chunks(data, data.split[0][:_CALIBRATION_ROWS]))
+                self.features.calibrate(list(self._chunks(data, data.split[0][:_CALIBRATION_ROWS])))
 
     def _chunks(self, data: DataModule, index: np.ndarray) -> Iterator[Tensor]:
         return (data.rows(index[start : start + 128]).to(self.device) for start in range(0, len(index), 128))
@@ -238,12 +239,8 @@ class FlowModule(lightning.LightningModule):
             self.features.calibrate([values.float()])
         return values.float(), None, None
 
-    def _bounded(self, samples: Tensor) -> Tensor:
-        """Images as they will be shown, clamped, but with the gradient of the unclamped ones."""
-        return samples + (samples.clamp(0, 1) - samples).detach() if samples.ndim == 4 else samples
-
     def _encoded(self, latents: Tensor, labels: Tensor | None) -> list[Tensor]:
-        return self.features(self._bounded(generate(self.generator, latents, labels)))
+        return self.features(_as_shown(generate(self.generator, latents, labels)))
 
     @torch.no_grad()
     def _real(self, values: Tensor, index: Tensor | None) -> list[Tensor]:
@@ -266,3 +263,8 @@ class FlowModule(lightning.LightningModule):
         whole[self._share(rows)] = torch.cat([block.detach().flatten(1) for block in blocks], dim=1)
         torch.distributed.all_reduce(whole)
         return [part.unflatten(1, block.shape[1:]) for part, block in zip(whole.split(widths, 1), blocks)]
+
+
+def _as_shown(samples: Tensor) -> Tensor:
+    """Clamp images as sampling does, or the generator learns to match features with values nobody sees."""
+    return samples.clamp(0, 1) if samples.ndim == 4 else samples

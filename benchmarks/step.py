@@ -1,0 +1,113 @@
+"""A training step beside a bare PyTorch loop that does the same work, and where its time goes.
+
+    python benchmarks/step.py --data fashion-mnist [any setting of mmdgen train]
+"""
+
+import argparse
+import copy
+import statistics
+import time
+from collections import defaultdict
+
+import lightning
+import torch
+from einops import rearrange
+from runs import build, plain_trainer
+
+from mmdgen.data import DataModule
+from mmdgen.nets.model import generate
+from mmdgen.training import FlowModule
+
+PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class Bare:
+    """The same networks, features and head, with no framework, seeding, schedule or check."""
+
+    def __init__(self, module: FlowModule, data: DataModule, precision: str) -> None:
+        self.module, self.data, self.dtype = module, data, PRECISIONS[precision]
+        self.generator, self.averaged = copy.deepcopy(module.generator), copy.deepcopy(module.averaged)
+        self.optimizer = torch.optim.Adam(self.generator.parameters(), 1e-5, fused=True)
+        self.parts: dict[str, float] = defaultdict(float)
+
+    def step(self, timed: bool = False) -> None:
+        module, device, last = self.module, self.module.device, now(self.module.device) if timed else 0.0
+
+        def lap(name: str) -> None:
+            nonlocal last
+            if timed:
+                self.parts[name] += -last + (last := now(device))
+
+        problems = min(len(self.data.domain.classes), self.data.classes_per_step)
+        labels = torch.arange(problems, device=device).repeat_interleave(module.batch_size // problems) if problems else None
+        with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
+            index = torch.randint(len(self.data.samples.values), (self.data.batch_size,), device=device)
+            features = module.features
+            real = features.look_up(index) if features.table else features(self.data.rows(index.cpu().numpy()).to(device))
+            lap("real features")
+            images = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)
+            lap("generator")
+            particles, loss = features(images.clamp(0, 1)), 0
+            lap("encoders")
+            for blocks in zip(particles, real):
+                x, y = (rearrange(block, "(c n) g d -> c g n d", c=problems or 1) for block in blocks)
+                loss += (x - module.flow.target(x, y, beta=1e-3)).square().sum(-1).mean()
+            lap("head")
+        self.optimizer.zero_grad()
+        loss.backward()
+        lap("backward pass")
+        torch.nn.utils.clip_grad_norm_(self.generator.parameters(), 1.0)
+        self.optimizer.step()
+        update = torch.optim.swa_utils.get_ema_multi_avg_fn(0.99)
+        update(list(self.averaged.parameters()), list(self.generator.parameters()), None)
+        lap("optimiser and average")
+
+
+class Alternate(lightning.Callback):
+    """After every block of Lightning's steps, times a block of bare ones, so that both meet the same machine."""
+
+    def __init__(self, data: DataModule, block: int) -> None:
+        self.data, self.block, self.ours, self.theirs = data, block, [], []
+
+    def on_train_start(self, trainer: lightning.Trainer, module: FlowModule) -> None:
+        self.bare, self.since = Bare(module, self.data, trainer.precision), now(module.device)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: FlowModule, *args: object) -> None:
+        if trainer.global_step % self.block:
+            return
+        start = now(module.device)
+        self.ours.append((start - self.since) / self.block)
+        for _ in range(self.block):
+            self.bare.step()
+        self.theirs.append((now(module.device) - start) / self.block)
+        if len(self.ours) == 6:
+            trainer.should_stop = True
+            for _ in range(self.block):
+                self.bare.step(timed=True)
+        self.since = now(module.device)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=["32-true"])
+    parser.add_argument("--block", type=int, default=40, help="steps in each of the 6 timed blocks")
+    args, settings = parser.parse_known_args()
+    for precision in args.precisions:
+        data, module, _ = build(*settings)
+        clock = Alternate(data, args.block)
+        trainer = plain_trainer(max_steps=10**6, precision=precision, callbacks=[clock], benchmark=torch.cuda.is_available())
+        trainer.fit(module, data)
+        ours, bare = (1e3 * statistics.median(times[1:]) for times in (clock.ours, clock.theirs))
+        print(f"{precision}: {ours:.1f} ms a step, bare loop {bare:.1f} ms, so {bare / ours:.0%} of its speed")
+        total = sum(clock.bare.parts.values())
+        print("  " + ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in clock.bare.parts.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
