@@ -25,7 +25,9 @@ class Generator(nn.Sequential):
         return super().forward(latents).tanh() / 2 + 0.5
 
 
-def train_dcgan(images: Tensor, seconds: float, lr: float = 2e-3, width: int = 16, batch: int = 64) -> tuple[Generator, int]:
+def train_dcgan(
+    images: Tensor, seconds: float, lr: float = 2e-3, width: int = 16, batch: int = 64
+) -> tuple[Generator, int]:
     """The averaged generator after ``seconds`` on uint8 ``images``, and the steps that it took."""
     generator = Generator(width).to(memory_format=torch.channels_last)
     critic = nn.Sequential(

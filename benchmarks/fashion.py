@@ -43,12 +43,16 @@ class Deadline(lightning.Callback):
 def train(row: str, seed: int, seconds: float, data: ImageDataModule, images: torch.Tensor) -> tuple[Model, int | str]:
     if row.startswith("dcgan"):
         torch.manual_seed(seed)
-        options = {key: (float if key == "lr" else int)(value) for key, value in (word.split("=") for word in row.split()[1:])}
+        options = {
+            key: (float if key == "lr" else int)(value) for key, value in (word.split("=") for word in row.split()[1:])
+        }
         generator, steps = train_dcgan(images, seconds, **options)
         return Model(generator, data.domain), steps
     if row and not row.startswith("--"):
         return mmdgen.load(row), ""
-    own_data, module, chosen = build("--data", "fashion-mnist", "--config", "images", "--seed", str(seed), *shlex.split(row))
+    own_data, module, chosen = build(
+        "--data", "fashion-mnist", "--config", "images", "--seed", str(seed), *shlex.split(row)
+    )
     trainer = plain_trainer(accelerator="cpu", max_steps=chosen.steps, callbacks=[Deadline(seconds)])
     trainer.fit(module, own_data)
     return module.model, trainer.global_step
@@ -72,10 +76,13 @@ def main() -> None:
 
     def show(name: str, seed: object, steps: object, found: dict[str, float], note: str = "") -> None:
         cells = [f"{found['frechet']:.1f}", *(f"{found[key]:.3f}" for key in ("precision", "recall"))]
-        copies = f" copies {found['copies']:.4f}, nearest {found['nearest_training_image']:.3f}" if "copies" in found else ""
+        copies = (
+            f" copies {found['copies']:.4f}, nearest {found['nearest_training_image']:.3f}" if "copies" in found else ""
+        )
         print(f"| {name} | {seed} | {steps} | {' | '.join(cells)} |{copies}{note}", flush=True)
 
-    print(f"{torch.get_num_threads()} thread(s), {args.seconds:g} s a run\n\n| row | seed | steps | Fréchet | precision | recall |")
+    print(f"{torch.get_num_threads()} thread(s), {args.seconds:g} s a run\n")
+    print("| row | seed | steps | Fréchet | precision | recall |")
     print("| --- " * 6 + "|")
     for number, row in enumerate(args.rows):
         for seed in args.seeds:
@@ -89,7 +96,9 @@ def main() -> None:
                 agreement = f", labels agreed {label_agreement(model, judge):.3f}" if model.domain.classes else ""
                 show(row, "", "", both["generated"], agreement)
             if args.grids:
-                pictures.save_picture(pictures.image_grid(model.sample(120, 0), 15), args.grids / f"{number}-{seed}.png")
+                pictures.save_picture(
+                    pictures.image_grid(model.sample(120, 0), 15), args.grids / f"{number}-{seed}.png"
+                )
 
 
 if __name__ == "__main__":

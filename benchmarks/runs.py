@@ -4,15 +4,15 @@ from typing import Any
 
 import lightning
 
-from mmdgen.cli import main, settings, train
+from mmdgen.cli import assembly, main, settings
 from mmdgen.data import DataModule
 from mmdgen.training import FlowModule
 
 
 def build(*arguments: str) -> tuple[DataModule, FlowModule, Any]:
-    train.prepare_process()
+    assembly.prepare_process()
     args, args.overrides = main.build_parser().parse_known_args(["train", *arguments])
-    return train.build(settings.resolve(args))
+    return assembly.build(settings.resolve(args))
 
 
 def plain_trainer(**options: Any) -> lightning.Trainer:

@@ -1,6 +1,6 @@
 """A training step beside a bare PyTorch loop that does the same work, and where its time goes.
 
-    python benchmarks/step.py --data fashion-mnist [any setting of mmdgen train]
+python benchmarks/step.py --data fashion-mnist [any setting of mmdgen train]
 """
 
 import argparse
@@ -45,11 +45,15 @@ class Bare:
                 self.parts[name] += -last + (last := now(device))
 
         problems = min(len(self.data.domain.classes), self.data.classes_per_step)
-        labels = torch.arange(problems, device=device).repeat_interleave(module.batch_size // problems) if problems else None
+        labels = (
+            torch.arange(problems, device=device).repeat_interleave(module.batch_size // problems) if problems else None
+        )
         with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
             index = torch.randint(len(self.data.samples.values), (self.data.batch_size,), device=device)
             features = module.features
-            real = features.look_up(index) if features.table else features(self.data.rows(index.cpu().numpy()).to(device))
+            real = (
+                features.look_up(index) if features.table else features(self.data.rows(index.cpu().numpy()).to(device))
+            )
             lap("real features")
             images = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)
             lap("generator")
@@ -101,12 +105,16 @@ def main() -> None:
     for precision in args.precisions:
         data, module, _ = build(*settings)
         clock = Alternate(data, args.block)
-        trainer = plain_trainer(max_steps=10**6, precision=precision, callbacks=[clock], benchmark=torch.cuda.is_available())
+        trainer = plain_trainer(
+            max_steps=10**6, precision=precision, callbacks=[clock], benchmark=torch.cuda.is_available()
+        )
         trainer.fit(module, data)
         ours, bare = (1e3 * statistics.median(times[1:]) for times in (clock.ours, clock.theirs))
         print(f"{precision}: {ours:.1f} ms a step, bare loop {bare:.1f} ms, so {bare / ours:.0%} of its speed")
         total = sum(clock.bare.parts.values())
-        print("  " + ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in clock.bare.parts.items()), flush=True)
+        print(
+            "  " + ", ".join(f"{name} {seconds / total:.0%}" for name, seconds in clock.bare.parts.items()), flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -115,7 +115,11 @@ def measure(function: Callable[[], Tensor], device: str, seconds: float = 0.4) -
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
         if len(times) == 1:
-            peak = torch.cuda.max_memory_allocated() if device == "cuda" else 1024 * kilobytes("/proc/self/status", "VmHWM")
+            peak = (
+                torch.cuda.max_memory_allocated()
+                if device == "cuda"
+                else 1024 * kilobytes("/proc/self/status", "VmHWM")
+            )
     return min(times), (peak - before) / 1e6, result
 
 
@@ -151,13 +155,16 @@ def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, 
         if "mmdgen" not in found:
             continue
         best = [min((found[k][0] for k in names if k in found), default=None) for names in (LIBRARIES, ["dense"])]
-        cells = [f"{1e3 * found[name][0]:,.{2 if found[name][0] < 0.01 else 0}f}" if name in found else "" for name in methods]
+        cells = [
+            f"{1e3 * found[name][0]:,.{2 if found[name][0] < 0.01 else 0}f}" if name in found else ""
+            for name in methods
+        ]
         ratios = [f"{seconds / found['mmdgen'][0]:.1f}" if seconds else "" for seconds in best]
         row = f"| {problems} x {n:,} | {dim} |"
         print(f"{row} {' | '.join(cells)} | {4e3 * pairs * dim / rate:,.2f} | {' | '.join(ratios)} |", flush=True)
         if details or (problems == 1 and len(found) >= len(last.get(dim, (row, {}))[1])):
             last[row if details else dim] = row, found
-    print(f"\nPeak added memory in MB, and relative error against float64.\n\n| problems x n | d | {' | '.join(methods)} |")
+    print(f"\nPeak added MB, and relative error against float64.\n\n| problems x n | d | {' | '.join(methods)} |")
     print("| --- " * (len(methods) + 2) + "|")
     for row, found in last.values():
         print(row, " | ".join(f"{found[k][1]:,.0f}, {found[k][2]:.0e}" if k in found else "" for k in methods), "|")
@@ -185,7 +192,11 @@ def main() -> None:
     parser.add_argument("--no-scaling", action="store_true", help="leave out random features and mmd2")
     args = parser.parse_args()
     torch.manual_seed(0)
-    hardware = torch.cuda.get_device_name() if args.device == "cuda" else f"{torch.get_num_threads()} threads, {platform.machine()}"
+    hardware = (
+        torch.cuda.get_device_name()
+        if args.device == "cuda"
+        else f"{torch.get_num_threads()} threads, {platform.machine()}"
+    )
     print(f"{hardware}; torch {torch.__version__}")
     shapes = [(1, n, dim) for dim in args.dims for n in args.sizes]
     shapes += [(16, 256, dim) for dim in args.dims if dim in (64, 384)]  # what training poses

@@ -19,7 +19,9 @@ BLUE, GREY, ORANGE = "#1f6fb4", "#b8b8b8", "#e0701a"
 
 def as_pictures(images: Tensor) -> list[Image.Image]:
     """Images ``(n, c, h, w)`` in [0, 1], one Pillow image each."""
-    return [Image.fromarray(pixels) for pixels in (255 * images).round().byte().movedim(1, -1).squeeze(-1).cpu().numpy()]
+    return [
+        Image.fromarray(pixels) for pixels in (255 * images).round().byte().movedim(1, -1).squeeze(-1).cpu().numpy()
+    ]
 
 
 def image_grid(images: Tensor, columns: int | None = None) -> Image.Image:
@@ -45,7 +47,9 @@ def point_plot(points: Tensor, data: Tensor | None = None, fixed_view: bool = Fa
         if len(columns) == 1:
             axes.hist(columns[0], bins=100, density=True, color=colour, alpha=0.7, label=name)
         else:
-            axes.scatter(*columns[:2], s=4 if len(values) > 500 else 16, color=colour, linewidths=0, label=name)
+            axes.scatter(
+                columns[0], columns[1], s=4 if len(values) > 500 else 16, color=colour, linewidths=0, label=name
+            )
         if fixed_view:
             axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if points.shape[1] > 2:

@@ -63,7 +63,9 @@ def save(model: Model, path: str | Path, half: bool = False) -> None:
     }
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError("the weights are not all finite at this precision, so they were not saved.")
-    data = safetensors.torch.save({k: v.contiguous() for k, v in weights.items()}, {"mmdgen": json.dumps(describe(model))})
+    data = safetensors.torch.save(
+        {k: v.contiguous() for k, v in weights.items()}, {"mmdgen": json.dumps(describe(model))}
+    )
     with replacing(Path(path)) as partial:
         partial.write_bytes(data)
 
@@ -105,7 +107,8 @@ def _locate(model: str | Path) -> Path:
     if str(model) in names:
         return names[str(model)]
     raise InputError(
-        f"there is no model at '{model}'. Give a run folder, a .safetensors or .ckpt file, or one of: {', '.join(names)}."
+        f"there is no model at '{model}'. Give a run folder, a .safetensors or .ckpt file, "
+        f"or one of: {', '.join(names)}."
     )
 
 
@@ -137,7 +140,9 @@ def _check_domain(domain: Domain) -> None:
         raise ValueError("its description of the data contradicts itself")
 
 
-def _build(stored: dict, given: type[nn.Module] | nn.Module | None, weights: dict[str, Tensor], path: Path) -> nn.Module:
+def _build(
+    stored: dict, given: type[nn.Module] | nn.Module | None, weights: dict[str, Tensor], path: Path
+) -> nn.Module:
     if isinstance(given, nn.Module):
         return given
     if given is not None:

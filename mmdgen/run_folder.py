@@ -27,9 +27,13 @@ class RunFolder:
         """Refuse a folder that cannot be written, or that holds something other than a run."""
         existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            raise InputError(f"cannot write to '{self.path}': '{existing}' is not a writable folder. Choose another --out.")
+            raise InputError(
+                f"cannot write to '{self.path}': '{existing}' is not a writable folder. Choose another --out."
+            )
         if not self.config.exists() and (found := next(self.path.glob("[!.]*"), None)):
-            raise InputError(f"'{self.path}' is not a run folder, and holds other files such as '{found.name}'. Choose another --out.")
+            raise InputError(
+                f"'{self.path}' is not a run folder, and holds files such as '{found.name}'. Choose another --out."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -39,7 +43,9 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(f"another process is training in '{self.path}'. Wait for it, or choose another --out.") from None
+            raise InputError(
+                f"another process is training in '{self.path}'. Wait for it, or choose another --out."
+            ) from None
         try:
             yield
         finally:

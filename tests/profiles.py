@@ -22,6 +22,8 @@ TRACEABLE = {
     "waves": lambda s: torch.cos(s) * s.sin() + torch.tanh(1 - s) + s.erf() + (s - 0.5).abs(),
     "compact": lambda s: torch.relu(1 - s.sqrt()) ** 4 * (4 * s**0.5 + 1) + s.clamp(max=0.7),
     "branches": lambda s: torch.where(s < 1, 1 - s / 2, 0.5 / s) + (s > 2) * 0.0,
-    "tensor": lambda s: torch.tensor(2.0) * (-s / torch.tensor([3.0], device="cpu")[0]).exp() - torch.tensor(1.0) / (s + 1),
+    "tensor": lambda s: (
+        torch.tensor(2.0) * (-s / torch.tensor([3.0], device="cpu")[0]).exp() - torch.tensor(1.0) / (s + 1)
+    ),
     "linear": lambda s: -s,
 }

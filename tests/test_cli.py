@@ -19,7 +19,16 @@ RNG = np.random.default_rng(0)
 
 
 def test_a_default_run_prints_only_its_own_lines_and_fills_its_folder(workdir):
-    command = [sys.executable, ROOT / "train.py", "--steps", "200", "--report_every", "100", "--trainer.accelerator", "cpu"]
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        "--steps",
+        "200",
+        "--report_every",
+        "100",
+        "--trainer.accelerator",
+        "cpu",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     first, *progress, last = done.stdout.splitlines()
     assert done.stderr == ""
@@ -27,20 +36,29 @@ def test_a_default_run_prints_only_its_own_lines_and_fills_its_folder(workdir):
     assert [line.split()[1] for line in progress] == ["0/200", "100/200", "200/200"]
     assert last.endswith("sample it with: mmdgen sample runs/ring")
     run = workdir / "runs" / "ring"
-    assert {p.name for p in run.glob("[!.]*")} == {"generator.safetensors", "last.ckpt", "config.yaml", "metrics.csv", "loss.png", "samples"}
+    assert {p.name for p in run.glob("[!.]*")} == {
+        "generator.safetensors",
+        "last.ckpt",
+        "config.yaml",
+        "metrics.csv",
+        "loss.png",
+        "samples",
+    }
     scores = [float(row["mmd2"]) for row in csv.DictReader((run / "metrics.csv").read_text().splitlines())]
     assert scores[-1] < scores[0] / 5
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--help"], ["list"]])
 def test_help_and_list_do_not_import_torch(arguments):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mmdgen", *arguments], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mmdgen", *arguments], capture_output=True, text=True, check=True
+    )
     assert "torch" not in done.stderr
     assert "preset" in done.stdout
 
 
 def test_a_users_point_cloud_gets_its_modes_and_their_weights_in_its_own_units():
-    centres, shares, units = np.array([[0, 0], [2, 0], [0, 2], [-2, -2]]), [0.55, 0.25, 0.15, 0.05], [1e-3, 1e6]
+    centres, shares, units = (np.array([[0, 0], [2, 0], [0, 2], [-2, -2]]), [0.55, 0.25, 0.15, 0.05], [1e-3, 1e6])
     points = centres[RNG.choice(4, 5000, p=shares)] + 0.05 * RNG.standard_normal((5000, 2))
     np.save("cloud.npy", np.column_stack([points * units + [7, 0], np.full(5000, 42)]))
     assert mmdgen("train", "--data", "cloud.npy", "--steps", 2000, "--trainer.accelerator", "cpu") == 0
@@ -92,7 +110,9 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(arguments, message, wor
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_type_it(encoding, capsys):
-    text = "# réglages\r\nlr: 1e-3\r\nconditional: No\r\nnoise: 1e-2\r\nhead:\r\n  kernel:\r\n    bandwidth: [1e-1, 1]\r\n"
+    text = (
+        "# réglages\r\nlr: 1e-3\r\nconditional: No\r\nnoise: 1e-2\r\nhead:\r\n  kernel:\r\n    bandwidth: [1e-1, 1]\r\n"
+    )
     Path("mine.yaml").write_bytes(text.encode(encoding))
     assert train("--config", "mine.yaml", "--dry-run") == 0
     resolved = yaml.safe_load(capsys.readouterr().out)
@@ -109,7 +129,12 @@ def test_every_preset_resolves_to_an_mmd_head_with_noise(preset, capsys):
 
 
 def test_the_saved_config_repeats_the_run(workdir):
-    assert train("--data", "moons", "--steps", 5, "--seed", 3, "--head", "nystrom", "--head.num_landmarks", 9, "--out", "a") == 0
+    assert (
+        train(
+            "--data", "moons", "--steps", 5, "--seed", 3, "--head", "nystrom", "--head.num_landmarks", 9, "--out", "a"
+        )
+        == 0
+    )
     assert mmdgen("train", "--config", "a/config.yaml", "--out", "b") == 0
     assert same_weights(workdir / "a", workdir / "b")
 
@@ -122,14 +147,21 @@ def pictures(workdir):
     return "my [red] photos"
 
 
-@pytest.mark.parametrize("head, name", [("random-features", "RandomFeatures"), ("Nystrom", "Nystrom"), ("sinkhorn", "Sinkhorn")])
+@pytest.mark.parametrize(
+    "head, name", [("random-features", "RandomFeatures"), ("Nystrom", "Nystrom"), ("sinkhorn", "Sinkhorn")]
+)
 def test_each_head_is_one_setting_away(head, name, pictures):
     assert train("--data", pictures, "--steps", 2, "--head", head, "--out", "run") == 0
     assert yaml.safe_load(Path("run/config.yaml").read_text())["head"]["class_path"] == f"mmdgen.heads.{name}"
 
 
 def test_a_small_folder_trains_conditionally_and_samples_in_every_form(pictures, capsys):
-    assert train("--data", pictures, "--steps", 3, "--conditional", "true", "--out", "run", "--trainer.logger", "tensorboard") == 0
+    assert (
+        train(
+            "--data", pictures, "--steps", 3, "--conditional", "true", "--out", "run", "--trainer.logger", "tensorboard"
+        )
+        == 0
+    )
     assert capsys.readouterr().out.startswith("my [red] photos: 6 colour images of 22x18 in 2 classes; preset images")
     assert list(Path("run/tensorboard").glob("events.*"))
     for out in ("grid.png", "many/", "array.npy", "walk.gif"):
@@ -177,7 +209,10 @@ def test_classes_from_a_file_in_the_working_directory(workdir, capsys):
     Path("mine.py").write_text(MINE)
     Path("run.yaml").write_text("data: mine.Line\nhead: {kernel: {class_path: mine.Rough}}\nencoders: [mine.Squares]")
     assert train("--config", "run.yaml", "--steps", 200, "--out", "kernel") == 0
-    assert train("--config", "run.yaml", "--generator", "mine.Net", "--generator.width", 3, "--steps", 2, "--out", "net") == 0
+    assert (
+        train("--config", "run.yaml", "--generator", "mine.Net", "--generator.width", 3, "--steps", 2, "--out", "net")
+        == 0
+    )
     assert capsys.readouterr().out.endswith("mmdgen sample net --generator mine.Net\n")
     assert mmdgen("sample", "net", "--generator", "mine.Net", "--out", "line.npy") == 0
     assert np.load("line.npy").shape == (2000,)

@@ -93,11 +93,11 @@ def test_large_and_transparent_image_arrays():
 
 def test_batches_depend_on_the_seed_and_the_step_and_avoid_held_out_rows(device):
     def index(seed, step):
-        return ArrayDataModule(np.arange(500), seed=seed).batches(torch.device(device)).at(step).index.tolist()
+        return ArrayDataModule(np.arange(500), seed=seed).batches(torch.device(device)).at(step).rows.tolist()
 
     assert index(0, 5) == index(0, 5) != index(0, 6)
     assert index(1, 5) != index(0, 5)
-    held_out = ArrayDataModule(np.arange(500)).held_out(1000).index.tolist()
+    held_out = ArrayDataModule(np.arange(500)).held_out(1000).rows.tolist()
     assert len(held_out) == 50
     assert not set(held_out) & {i for step in range(10) for i in index(0, step)}
 
@@ -106,7 +106,7 @@ def test_a_conditional_batch_has_equally_many_of_each_class_however_small():
     labels = np.array(["big"] * 500 + ["one"] + ["few"] * 3)
     data = ArrayDataModule(RNG.random(504), labels, conditional=True, batch_size=12)
     batch = data.batches(CPU).at(0)
-    assert labels[batch.index].tolist() == [data.domain.classes[c] for c in batch.classes for _ in range(4)]
+    assert labels[batch.rows].tolist() == [data.domain.classes[c] for c in batch.classes for _ in range(4)]
     assert sorted(batch.classes.tolist()) == [0, 1, 2]
 
 
@@ -118,7 +118,9 @@ def offline(monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", refuse)
 
 
-@pytest.mark.parametrize("name, wanted", [("mnist", "train-images-idx3-ubyte.gz.*MNIST/raw"), ("cifar10", "cifar-10-python.tar.gz")])
+@pytest.mark.parametrize(
+    "name, wanted", [("mnist", "train-images-idx3-ubyte.gz.*MNIST/raw"), ("cifar10", "cifar-10-python.tar.gz")]
+)
 def test_a_failed_download_says_where_to_put_the_files(name, wanted, offline, tmp_path):
     with pytest.raises(InputError, match=f"Put .*{wanted}"):
         ImageDataModule(name, cache_dir=tmp_path).samples  # noqa: B018
@@ -130,7 +132,9 @@ def test_gzipped_files_in_the_cache_are_enough(offline, tmp_path):
     for split, part in [("train", images[:5]), ("t10k", images[5:])]:
         header = struct.pack(">4I", 2051, len(part), 28, 28)
         (raw / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(header + part.tobytes()))
-        (raw / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(struct.pack(">2I", 2049, len(part)) + bytes(len(part))))
+        (raw / f"{split}-labels-idx1-ubyte.gz").write_bytes(
+            gzip.compress(struct.pack(">2I", 2049, len(part)) + bytes(len(part)))
+        )
     data = ImageDataModule("fashion-mnist", cache_dir=tmp_path)
     np.testing.assert_array_equal(data.samples.values, images)
     assert sorted(data.split[1]) == [5, 6]

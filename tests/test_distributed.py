@@ -29,7 +29,18 @@ def test_two_nodes_under_torchrun_give_the_gradient_of_one_process(workdir):
         (workdir / "data" / str(i % 3)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(f"data/{i % 3}/{i}.png")
     # 33 samples in 3 classes: the ranks' shares are unequal, and one class spans both.
-    run = "--data data --conditional true --batch_size 33 --steps 1 --trainer.callbacks [recorder.Gradient]".split()
+    run = [
+        "--data",
+        "data",
+        "--conditional",
+        "true",
+        "--batch_size",
+        "33",
+        "--steps",
+        "1",
+        "--trainer.callbacks",
+        "[recorder.Gradient]",
+    ]
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"

@@ -126,7 +126,10 @@ def test_equalising_weights_both_points_of_a_pair_by_the_particles_density(leave
     actual = Exact(Laplace([0.3, 1.0]), leave_out, equalise=0.5)(x, y).grad_at_particles(offset)[1]
     x, y, z, expected = ref.array(x[1]), ref.array(y[1]), ref.array(x[1]) + ref.array(offset[1]), 0
     for h in (0.3, 1.0):
-        at_x, at_y = (ref.matrix("laplace", h, x, x).sum(1) - 1) / (len(x) - 1), ref.matrix("laplace", h, y, x).mean(1)
+        at_x, at_y = (
+            (ref.matrix("laplace", h, x, x).sum(1) - 1) / (len(x) - 1),
+            ref.matrix("laplace", h, y, x).mean(1),
+        )
         w_x, w_y = (density**-0.5 / (np.r_[at_x, at_y] ** -0.5).mean() for density in (at_x, at_y))
         pushes = ref.pair_gradients("laplace", h, z, x) * (w_x * (1 - leave_out * np.eye(len(x))))[..., None]
         pulls = ref.pair_gradients("laplace", h, z, y) * w_y[:, None]

@@ -112,7 +112,12 @@ def test_damaged_files_are_named_counted_and_left_out(tmp_path):
         samples = read(tmp_path)
         assert len(samples.values) == 2
         assert samples.notes[0] == "left out 4 unreadable file(s):"
-        assert [note.split(":")[0].strip() for note in samples.notes[1:]] == ["empty.png", "gone.png", "half [red].jpg", "phone.HEIC"]
+        assert [note.split(":")[0].strip() for note in samples.notes[1:]] == [
+            "empty.png",
+            "gone.png",
+            "half [red].jpg",
+            "phone.HEIC",
+        ]
 
 
 def test_a_picture_past_the_pixel_limit_is_refused_from_its_header(tmp_path):

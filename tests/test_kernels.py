@@ -21,7 +21,14 @@ def test_sums_multiples_and_lists_of_bandwidths():
 
 
 @pytest.mark.parametrize(
-    "build", [lambda: Gaussian(0), lambda: Gaussian([]), lambda: Gaussian([1, float("nan")]), lambda: -1 * Gaussian(), lambda: Matern(nu=2)]
+    "build",
+    [
+        lambda: Gaussian(0),
+        lambda: Gaussian([]),
+        lambda: Gaussian([1, float("nan")]),
+        lambda: -1 * Gaussian(),
+        lambda: Matern(nu=2),
+    ],
 )
 def test_impossible_parameters_are_refused(build):
     with pytest.raises(InputError):

@@ -41,7 +41,9 @@ def test_a_dropped_mode_costs_recall_and_not_precision():
 
 def test_sliced_wasserstein_of_a_shift():
     x = torch.randn(500, 2)
-    assert scores.sliced_wasserstein(x + torch.tensor([3.0, 4.0]), x.repeat(2, 1)) == pytest.approx(5 / 2**0.5, rel=0.05)
+    assert scores.sliced_wasserstein(x + torch.tensor([3.0, 4.0]), x.repeat(2, 1)) == pytest.approx(
+        5 / 2**0.5, rel=0.05
+    )
 
 
 class Projection(nn.Sequential):
@@ -70,7 +72,7 @@ def images():
 def test_copies_of_training_images_are_found_and_scores_are_seeded(images):
     data = ArrayDataModule(images)
     scorer = ImageScorer(Projection(), data)
-    copier, honest = Model(Memoriser(data.rows(data.split[0])), data.domain), Model(ConvNet([1, 16, 16]), data.domain)
+    copier, honest = (Model(Memoriser(data.rows(data.split[0])), data.domain), Model(ConvNet([1, 16, 16]), data.domain))
     assert (scorer(copier)["generated"]["copies"], scorer(copier)["held_out"]["copies"]) == (1, 0)
     assert scorer(honest) == scorer(honest)
     assert scorer(honest)["generated"]["copies"] == 0

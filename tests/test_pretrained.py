@@ -43,7 +43,14 @@ def test_a_sample_depends_on_the_seed_and_its_position_alone(model):
 
 
 def test_a_class_by_name_or_number(model):
-    assert [model.domain.class_number(label) for label in ("7", "cat", "Cat", 1, "1", np.int64(0))] == [0, 1, 1, 1, 1, 0]
+    assert [model.domain.class_number(label) for label in ("7", "cat", "Cat", 1, "1", np.int64(0))] == [
+        0,
+        1,
+        1,
+        1,
+        1,
+        0,
+    ]
     for label in (7, -1, "dog"):
         with pytest.raises(InputError, match="0 7, 1 Cat"):
             model.sample(1, label=label)
@@ -108,7 +115,9 @@ def test_loading_does_not_import_lightning():
 
 def test_the_shipped_ring_has_eight_sharp_modes_of_equal_weight():
     angles = torch.arange(8) * torch.pi / 4
-    near = torch.cdist(mmdgen.load("ring").sample(10_000, seed=0), 2 * torch.stack([angles.cos(), angles.sin()], 1)) < 0.2
+    near = (
+        torch.cdist(mmdgen.load("ring").sample(10_000, seed=0), 2 * torch.stack([angles.cos(), angles.sin()], 1)) < 0.2
+    )
     assert near.sum() > 9500
     assert near.double().mean(0).tolist() == pytest.approx([0.125] * 8, abs=0.02)
 
@@ -125,7 +134,7 @@ def test_every_shipped_checkpoint_has_a_card_and_a_preset_and_they_fit_in_40_meg
 @pytest.mark.parametrize("name, size, stages", [("test_resnet", 32, [1, 2]), ("test_vit", 48, [1, 3])])
 def test_a_timm_encoder_from_a_local_file(name, size, stages, tmp_path):
     save_file(timm.create_model(name).state_dict(), weights := tmp_path / "weights.safetensors")
-    encoder, images = Timm(name, size, stages, weights=str(weights)), torch.rand(3, 1, 28, 28, requires_grad=True)
+    encoder, images = (Timm(name, size, stages, weights=str(weights)), torch.rand(3, 1, 28, 28, requires_grad=True))
     blocks = encoder(images)
     assert sum(block.shape[1] for block in blocks) == 2 * (1 + 1 + 4)  # a mean, a spread and four cells for each stage
     torch.testing.assert_close(encoder(images[:1])[0], blocks[0][:1], atol=1e-4, rtol=1e-3)

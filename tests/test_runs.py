@@ -28,13 +28,16 @@ class Interrupt(lightning.Callback):
 
 
 def interrupt(step, number=signal.SIGINT):
-    return "--trainer.callbacks", f"[{{class_path: test_runs.Interrupt, init_args: {{step: {step}, number: {number:d}}}}}]"
+    return (
+        "--trainer.callbacks",
+        f"[{{class_path: test_runs.Interrupt, init_args: {{step: {step}, number: {number:d}}}}}]",
+    )
 
 
 @pytest.mark.parametrize("data", ["ring", "images.npy"])
 def test_a_run_stopped_by_signals_resumes_bit_for_bit(data, workdir, capsys):
     np.save("images.npy", np.random.default_rng(0).integers(256, size=(50, 16, 16), dtype=np.uint8))
-    run = "--data", data, "--steps", 105, "--head", "random-features", "--head.num_features", 16, "--report_every", 50
+    run = ("--data", data, "--steps", 105, "--head", "random-features", "--head.num_features", 16, "--report_every", 50)
     assert train(*run, "--out", "whole") == 0
     for step, number in [(7, signal.SIGINT), (100, signal.SIGTERM)]:  # the second is at the end of an epoch
         assert train(*run, "--out", "parts", *interrupt(step, number)) == 128 + number
@@ -66,7 +69,7 @@ def test_more_steps_extend_a_finished_run_on_the_new_schedule(workdir, capsys):
     before = contents(workdir / "runs")
     Path("runs/ring/generator.safetensors").unlink()
     assert train("--steps", 60, "--lr", 0.01) == 0
-    assert "already finished" in capsys.readouterr().out
+    assert "has already finished" in capsys.readouterr().out
     assert contents(workdir / "runs") == before
     assert train("--steps", 400, "--lr", 0.01, "--report_every", 70, *interrupt(201)) == 130
     checkpoint = torch.load("runs/ring/last.ckpt")

@@ -40,7 +40,10 @@ def squares(count):
 def test_under_a_plain_trainer_with_its_checkpoints_and_validation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module = FlowModule(nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 2)), flow(), batch_size=64)
-    plain, data = lightning.Trainer(max_epochs=2, accelerator="cpu"), ArrayDataModule(RNG.normal([5, -3], [2, 1], (999, 2)))
+    plain, data = (
+        lightning.Trainer(max_epochs=2, accelerator="cpu"),
+        ArrayDataModule(RNG.normal([5, -3], [2, 1], (999, 2))),
+    )
     before = plain.validate(module, data)[0]["mmd2"]
     plain.fit(module, data)
     assert plain.validate(module, data)[0]["mmd2"] < before / 10
@@ -57,12 +60,17 @@ def test_with_the_users_own_loader_in_the_users_units():
 
 def test_a_loader_of_normalised_images_is_refused():
     with pytest.raises(InputError, match="Normalize"):
-        trainer(max_steps=1).fit(FlowModule(ConvNet([1, 16, 16]), flow()), DataLoader(torch.randn(8, 1, 16, 16), batch_size=8))
+        trainer(max_steps=1).fit(
+            FlowModule(ConvNet([1, 16, 16]), flow()), DataLoader(torch.randn(8, 1, 16, 16), batch_size=8)
+        )
 
 
 @pytest.mark.parametrize(
     "accelerator, precision",
-    [("cpu", "bf16-mixed"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("32-true", "bf16-mixed", "16-mixed"))],
+    [
+        ("cpu", "bf16-mixed"),
+        *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("32-true", "bf16-mixed", "16-mixed")),
+    ],
 )
 def test_images_train_under_mixed_precision_with_the_head_in_float32(accelerator, precision):
     data = ArrayDataModule(squares(200), batch_size=32)
@@ -81,7 +89,9 @@ def test_a_conditional_generator_learns_unbalanced_and_tiny_classes():
     centres = {"big": 0.0, "small": 10.0, "tiny": -10.0}
     points = np.array([centres[label] for label in labels]) + 0.3 * RNG.standard_normal(len(labels))
     module = FlowModule(MLP(1, num_classes=3, width=32), flow(), batch_size=64, lr=1e-2)
-    trainer(max_steps=400).fit(module, ArrayDataModule(points, labels, conditional=True, batch_size=64, classes_per_step=2))
+    trainer(max_steps=400).fit(
+        module, ArrayDataModule(points, labels, conditional=True, batch_size=64, classes_per_step=2)
+    )
     for name, centre in centres.items():
         assert module.model.sample(200, label=name).median().item() == pytest.approx(centre, abs=0.7)
     assert (module.model.sample(5000) > 5).double().mean().item() == pytest.approx(0.09, abs=0.02)
@@ -122,7 +132,9 @@ def test_real_images_are_encoded_once_if_they_fit_the_budget():
     images, results = squares(50), []
     for budget in (1, 0.01):
         torch.manual_seed(0)
-        module = FlowModule(ConvNet([1, 16, 16], hidden=16, width=8), flow(), [Counting()], batch_size=8, feature_cache_mb=budget)
+        module = FlowModule(
+            ConvNet([1, 16, 16], hidden=16, width=8), flow(), [Counting()], batch_size=8, feature_cache_mb=budget
+        )
         trainer(max_steps=20).fit(module, ArrayDataModule(images, batch_size=32))
         results.append((module.features.encoders[0].seen, module.model.sample(8, seed=0)))
     assert results[1][0] - results[0][0] == 20 * 32 - 50
@@ -146,7 +158,9 @@ def test_a_step_never_makes_the_host_wait(precision, cache):
             torch.cuda.set_sync_debug_mode("error" if 3 <= trainer.global_step < 8 else "default")
 
     data = ArrayDataModule(squares(200), np.arange(200) % 5, conditional=True, batch_size=64)
-    module = FlowModule(ConvNet([1, 16, 16], 5, blocks=1), flow(), [Pixels(), Edges()], batch_size=64, feature_cache_mb=cache)
+    module = FlowModule(
+        ConvNet([1, 16, 16], 5, blocks=1), flow(), [Pixels(), Edges()], batch_size=64, feature_cache_mb=cache
+    )
     try:
         trainer(max_steps=10, accelerator="cuda", precision=precision, callbacks=[Strict()]).fit(module, data)
     finally:

@@ -4,9 +4,10 @@ exact:
   init_args:
     kernel: &laplace
       class_path: mmdgen.kernels.Laplace
-      init_args: {bandwidth: [0.05, 0.2, 1.0]}
+      init_args: {bandwidth: [0.03, 0.12, 2.0]}
     leave_out: true
     balance: true
+    equalise: 0.25
 random-features:
   class_path: mmdgen.heads.RandomFeatures
   init_args:

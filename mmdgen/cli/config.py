@@ -34,7 +34,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"'{path}' must hold lines of the form 'setting: value'.")
     version = config.get("version", CONFIG_VERSION)
     if version != CONFIG_VERSION:
-        raise InputError(f"'{path}' has config version {version!r}; this mmdgen reads {CONFIG_VERSION}. Upgrade mmdgen.")
+        raise InputError(
+            f"'{path}' has config version {version!r}; this mmdgen reads {CONFIG_VERSION}. Upgrade mmdgen."
+        )
     return config
 
 

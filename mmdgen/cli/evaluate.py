@@ -21,7 +21,9 @@ def run(args: argparse.Namespace) -> None:
     for note in data.samples.notes:
         print(note, file=sys.stderr)
     if model.domain.shape != data.domain.shape:
-        raise InputError(f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}.")
+        raise InputError(
+            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}."
+        )
     if model.domain.is_images:
         scorer = ImageScorer(_network(args.network, args.weights), data, args.n, args.seed)
         network, scores = scorer.name, scorer(model)

@@ -28,10 +28,14 @@ def run(args: argparse.Namespace) -> None:
     folder = RunFolder(args.out or Path("runs") / f"flow-{path.stem}")
     folder.check_usable()
     if folder.config.exists() and (found := config.differences(config.read_yaml(folder.config), plain)):
-        raise InputError("\n  ".join([f"'{folder.path}' holds a run with other settings:", *found[:10]]) + "\nChoose another --out.")
+        raise InputError(
+            "\n  ".join([f"'{folder.path}' holds a run with other settings:", *found[:10]]) + "\nChoose another --out."
+        )
     with folder.locked():
         results = experiment.run(functools.partial(print, flush=True))
         folder.write_config(plain)
         results.write(folder.path)
-    print(f"the plain flow ends at {results.summary['median_ratio']:.3g} times the noisy one's error (median over seeds)")
+    print(
+        f"the plain flow ends at {results.summary['median_ratio']:.3g} times the noisy one's error (median over seeds)"
+    )
     print(f"wrote flow.gif, mmd2.png, metrics.csv and summary.json to {folder.path}")

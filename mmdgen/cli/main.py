@@ -31,7 +31,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     train = command("train", "train a generator, or resume its run", _TRAIN_EPILOG)
     train.add_argument("--data", metavar="SOURCE", help=f"{_SOURCE} (default: ring)")
-    train.add_argument("--config", metavar="PRESET|FILE.yaml", help="by default, the data and the device choose a preset")
+    train.add_argument(
+        "--config", metavar="PRESET|FILE.yaml", help="by default, the data and the device choose a preset"
+    )
     train.add_argument("--out", metavar="DIR", help="the run folder (default: runs/<name of the data>)")
     train.add_argument("--steps", type=int, metavar="N")
     train.add_argument("--seed", type=int, metavar="N")
@@ -39,13 +41,17 @@ def build_parser() -> argparse.ArgumentParser:
 
     sample = command("sample", "draw samples from a model")
     sample.add_argument("-n", type=int, help="how many (default: 64 images or 2,000 points)")
-    sample.add_argument("--out", default="samples.png", help="grid.png, DIR/, FILE.npy or walk.gif (default: samples.png)")
+    sample.add_argument(
+        "--out", default="samples.png", help="grid.png, DIR/, FILE.npy or walk.gif (default: samples.png)"
+    )
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
 
     evaluate = command("eval", "score a model, beside what held-out real data scores")
     evaluate.add_argument("--data", metavar="SOURCE", required=True, help=_SOURCE)
     evaluate.add_argument("-n", type=int, help="samples to score (default: as many as are held out, up to 2,000)")
-    evaluate.add_argument("--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)")
+    evaluate.add_argument(
+        "--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)"
+    )
     evaluate.add_argument("--weights", metavar="FILE", help="local weights for a timm model")
     evaluate.add_argument("--cache_dir", metavar="DIR", help="where data sets are kept")
     evaluate.add_argument("--json", action="store_true", help="print JSON")
@@ -64,7 +70,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def list_everything() -> None:
-    for title, folder in [("training presets (train --config)", "configs"), ("flow presets (flow --config)", "configs/flows")]:
+    for title, folder in [
+        ("training presets (train --config)", "configs"),
+        ("flow presets (flow --config)", "configs/flows"),
+    ]:
         print(title)
         for name, path in shipped(folder, ".yaml").items():
             print(f"  {name:<24}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")

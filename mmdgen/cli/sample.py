@@ -42,7 +42,9 @@ def run(args: argparse.Namespace) -> None:
         if suffix == ".gif":
             pictures.save_animation(_walk(model, n, args.seed, args.label), out)
         else:
-            pictures.save_picture((pictures.image_grid if images else pictures.point_plot)(torch.cat(list(batches))), out)
+            pictures.save_picture(
+                (pictures.image_grid if images else pictures.point_plot)(torch.cat(list(batches))), out
+            )
     else:
         raise InputError(f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, or a folder with a / at its end.")
     print(f"wrote {n:,} sample{'s' * (n > 1)} to {out}")
@@ -75,4 +77,4 @@ def _walk(model: Model, n: int, seed: int, label: str | None) -> Iterator[Image.
     for frame in range(_WALK_FRAMES):
         angle = 2 * math.pi * frame / _WALK_FRAMES
         samples = model.decode(math.cos(angle) * start + math.sin(angle) * towards, labels)
-        yield pictures.image_grid(samples) if model.domain.is_images else pictures.point_plot(samples, first, True)
+        yield (pictures.image_grid(samples) if model.domain.is_images else pictures.point_plot(samples, first, True))

@@ -16,13 +16,8 @@ from mmdgen.cli.sources import Source, holds_images, source_name
 from mmdgen.errors import InputError
 from mmdgen.heads import Head
 from mmdgen.resources import shipped
-from mmdgen.schedules import Schedule
 from mmdgen.run_folder import RunFolder
-
-MAY_CHANGE_ON_RESUME = {
-    *("version", "preset", "data", "out", "steps", "cache_dir", "feature_cache_mb", "compile", "trainer"),
-    *("report_every", "save_every_seconds", "score_network"),
-}  # the data is compared by its contents, not by its path
+from mmdgen.schedules import Schedule
 
 
 @dataclass
@@ -90,7 +85,7 @@ def resolve(args: argparse.Namespace) -> Resolved:
 
     path = config.find_config(args.config, "configs") if args.config else None
     own = config.read_yaml(path) if path else {}
-    named = own.pop("preset", None) or (path.stem if path in shipped("configs", ".yaml").values() else None)
+    named = own.pop("preset", None) or (path.stem if path and path in shipped("configs", ".yaml").values() else None)
     own = config.merge(config.merge(_preset(named) if named else {}, own), given)
     data: Source = own.pop("data", None) or "ring"
     data = data if isinstance(data, dict) else str(data)
@@ -112,7 +107,9 @@ def resolve(args: argparse.Namespace) -> Resolved:
     parser.add_subclass_arguments(nn.Module, "generator", skip={"shape", "num_classes"}, instantiate=False)
     parsed = config.parse(parser, merged, overrides)
     plain = config.as_plain(parser, parsed)
-    return Resolved({"version": config.CONFIG_VERSION, "preset": preset, "data": data, "out": out, **plain}, parser, parsed)
+    return Resolved(
+        {"version": config.CONFIG_VERSION, "preset": preset, "data": data, "out": out, **plain}, parser, parsed
+    )
 
 
 def _preset(name: str) -> dict[str, Any]:

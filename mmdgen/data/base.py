@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     """Real samples in the network's units, class after class, with equally many of each."""
 
     values: Tensor
-    index: Tensor  # their rows in the data
+    rows: Tensor  # their positions in the data
     classes: Tensor | None  # which classes, if the generator is conditional
 
 
@@ -37,7 +37,9 @@ class DataModule(lightning.LightningDataModule):
         classes_per_step: With more classes than this, a step takes a random choice of them.
     """
 
-    def __init__(self, batch_size: int = 256, seed: int = 0, conditional: bool = False, classes_per_step: int = 4) -> None:
+    def __init__(
+        self, batch_size: int = 256, seed: int = 0, conditional: bool = False, classes_per_step: int = 4
+    ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size, classes_per_step=classes_per_step)
         self.batch_size, self.seed = batch_size, seed

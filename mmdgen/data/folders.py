@@ -41,7 +41,9 @@ def read_folder(folder: Path, size: int | None, fallback_size: int, cache: Path)
             for stale in entry.glob("[!.]*"):
                 stale.unlink()
             with warnings.catch_warnings(action="ignore"):  # Pillow's, about files that are reported anyway
-                found = _decode_all(folder, names, (size, size) if size else _own_size(folder, names, fallback_size), pixels)
+                found = _decode_all(
+                    folder, names, (size, size) if size else _own_size(folder, names, fallback_size), pixels
+                )
             write_text(index, json.dumps(found))
         found = json.loads(index.read_text())
         names = [name for name in names if name not in found["unreadable"]]

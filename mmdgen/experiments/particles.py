@@ -49,7 +49,10 @@ class Particles:
 
     def __post_init__(self) -> None:
         require_positive(particles=self.particles, steps=self.steps, seeds=self.seeds)
-        self.flows = {"plain": NoisyFlow(self.head, self.step_size), "noisy": NoisyFlow(self.head, self.step_size, self.noise)}
+        self.flows = {
+            "plain": NoisyFlow(self.head, self.step_size),
+            "noisy": NoisyFlow(self.head, self.step_size, self.noise),
+        }
         self.target(self.seed)
 
     def target(self, seed: int) -> Tensor:
@@ -71,11 +74,15 @@ class Particles:
         y, wanted = self.target(seed), milestones(self.steps)
         with seeded(seed):
             path = {0: self.start_mean + self.start_std * torch.randn(self.particles, y.shape[1], dtype=y.dtype)}
-            self.flows[method].run(path[0], y, self.steps, lambda step, x: path.update({step: x} if step in wanted else {}))
+            self.flows[method].run(
+                path[0], y, self.steps, lambda step, x: path.update({step: x} if step in wanted else {})
+            )
         return path
 
     def run(self, report: Callable[[str], None]) -> Results:
-        rows, shown, finals = [], {}, {method: list[float]() for method in self.flows}
+        rows: list[dict] = []
+        shown: dict[str, dict[int, Tensor]] = {}
+        finals = {method: list[float]() for method in self.flows}
         for seed in range(self.seed, self.seed + self.seeds):
             y = self.target(seed)
             kernel = getattr(self.head, "kernel", None)
@@ -83,9 +90,13 @@ class Particles:
             for method in self.flows:
                 path = self.trajectory(method, seed)
                 shown.setdefault(method, path)
-                rows += [dict(method=method, seed=seed, step=t, mmd2=mmd2(x, y, kernel).item()) for t, x in path.items()]
+                rows += [
+                    dict(method=method, seed=seed, step=t, mmd2=mmd2(x, y, kernel).item()) for t, x in path.items()
+                ]
                 finals[method].append(rows[-1]["mmd2"])
-            report(f"seed {seed}: final MMD² " + ", ".join(f"{name} {values[-1]:.2e}" for name, values in finals.items()))
+            report(
+                f"seed {seed}: final MMD² " + ", ".join(f"{name} {values[-1]:.2e}" for name, values in finals.items())
+            )
         ratios = [plain / max(noisy, 1e-300) for plain, noisy in zip(finals["plain"], finals["noisy"])]
         summary = {"final_mmd2": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
         return Results(rows, summary, {"mmd2.png": self._plot(rows)}, self._frames(shown))
@@ -95,7 +106,9 @@ class Particles:
         axes = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log", "xlabel": "step", "ylabel": "MMD²"})
         for method in self.flows:
             for seed in range(self.seed, self.seed + self.seeds):
-                curve = [(r["step"], r["mmd2"]) for r in rows if (r["method"], r["seed"]) == (method, seed) and r["step"]]
+                curve = [
+                    (r["step"], r["mmd2"]) for r in rows if (r["method"], r["seed"]) == (method, seed) and r["step"]
+                ]
                 axes.plot(*zip(*curve), color=COLOURS[method], label=method if seed == self.seed else None)
         axes.legend()
         return pictures.render(figure)
@@ -104,7 +117,9 @@ class Particles:
         def plane(points: Tensor) -> np.ndarray:
             return torch.nn.functional.pad(points, (0, 1))[:, :2].numpy()
 
-        everything = np.nan_to_num(np.concatenate([plane(x) for path in paths.values() for x in path.values()]), posinf=0, neginf=0)
+        everything = np.nan_to_num(
+            np.concatenate([plane(x) for path in paths.values() for x in path.values()]), posinf=0, neginf=0
+        )
         figure = Figure(figsize=(7, 3.7), dpi=90)
         figure.subplots_adjust(0.07, 0.08, 0.98, 0.9, 0.08)
         dots = {}

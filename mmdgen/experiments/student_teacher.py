@@ -88,7 +88,11 @@ class StudentTeacher:
                 if epoch in wanted:
                     outputs = [neurons(student, part).mean(0) for part in inputs]
                     train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
-                    run.rows.append(dict(method=method, seed=seed, level=level, epoch=epoch, seconds=seconds, train=train, test=test))
+                    run.rows.append(
+                        dict(
+                            method=method, seed=seed, level=level, epoch=epoch, seconds=seconds, train=train, test=test
+                        )
+                    )
                     run.students[epoch] = outputs[1]
         return run
 
@@ -99,7 +103,7 @@ class StudentTeacher:
             report(f"seed {seed}, {name}: train error {last['train']:.2e}, test error {last['test']:.2e}")
             return run
 
-        levels, seeds = {"noisy": self.noise, "diffusion": self.diffusion}, range(self.seed, self.seed + self.seeds)
+        levels, seeds = ({"noisy": self.noise, "diffusion": self.diffusion}, range(self.seed, self.seed + self.seeds))
         runs = {m: [train(m, seed, levels.get(m, 0.0)) for seed in seeds] for m in ["plain", "noisy", *self.baselines]}
         sweeps = {"noisy": self.noise_sweep, "diffusion": self.diffusion_sweep}
         swept = [train(method, self.seed, level) for method in sweeps for level in sweeps[method]]
@@ -107,7 +111,9 @@ class StudentTeacher:
         ratios = [plain / noisy for plain, noisy in zip(finals["plain"], finals["noisy"])]
         summary = {"final_test_error": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
         rows = [row for found in (*runs.values(), swept) for run in found for row in run.rows]
-        return Results(rows, summary, {"mmd2.png": _figure(runs, swept)}, _frames({m: runs[m][0] for m in ("plain", "noisy")}))
+        return Results(
+            rows, summary, {"mmd2.png": _figure(runs, swept)}, _frames({m: runs[m][0] for m in ("plain", "noisy")})
+        )
 
 
 def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Image:
@@ -115,14 +121,19 @@ def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Im
     panels = figure.subplots(1, 3 if swept else 2, subplot_kw={"xscale": "log", "yscale": "log"})
     for axes, (x, y) in zip(panels, [("seconds", "train"), ("epoch", "test")]):
         for method, found in runs.items():
-            means = ([statistics.mean(row[key] for row in rows) for rows in zip(*(run.rows for run in found))] for key in (x, y))
+            means = (
+                [statistics.mean(row[key] for row in rows) for rows in zip(*(run.rows for run in found))]
+                for key in (x, y)
+            )
             axes.plot(*means, color=COLOURS[method], label=method)
         axes.set(xlabel="CPU seconds" if x == "seconds" else x, title=f"{y} error (MMD²)")
     panels[0].legend()
     if swept:
         ends = [run.rows[-1] for run in (*swept, *(found[0] for found in runs.values()))]
         for method in ("noisy", "diffusion"):
-            points = sorted((end["level"], end["test"]) for end in ends if end["method"] == method and math.isfinite(end["test"]))
+            points = sorted(
+                (end["level"], end["test"]) for end in ends if end["method"] == method and math.isfinite(end["test"])
+            )
             panels[2].plot(*zip(*points), marker="o", color=COLOURS[method])
         panels[2].axhline(runs["plain"][0].rows[-1]["test"], color=COLOURS["plain"], linestyle="--")
         panels[2].set(xlabel="noise level", title="final test error against noise")
@@ -132,7 +143,9 @@ def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Im
 def _frames(runs: dict[str, _Run]) -> list[pictures.Image.Image]:
     figure = Figure(figsize=(7, 3.9), dpi=90)
     figure.subplots_adjust(0.09, 0.13, 0.98, 0.9, 0.08)
-    panels = figure.subplots(1, 2, sharey=True, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"})
+    panels = figure.subplots(
+        1, 2, sharey=True, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"}
+    )
     panels[0].set_ylabel("student's output")
     dots = [axes.scatter([], [], s=6, color=COLOURS[method], linewidths=0) for axes, method in zip(panels, runs)]
     frames = []

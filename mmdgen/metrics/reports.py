@@ -22,10 +22,14 @@ COPY_RATIO = 1 / 3
 def _parts(model: Model | None, data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
     """The reference rows, the held-out rows, and how many samples to score."""
     if model is not None and model.domain.shape != data.domain.shape:
-        raise InputError(f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}.")
+        raise InputError(
+            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}."
+        )
     train, held = data.split
     if len(held) < 4:
-        raise InputError(f"scoring needs at least 100 real samples, so that some are held out. There are {len(train) + len(held)}.")
+        raise InputError(
+            f"scoring needs at least 100 real samples, so that some are held out. There are {len(train) + len(held)}."
+        )
     n = min(len(held), 2000) if n is None else n
     if n < 4:
         raise InputError(f"scoring needs at least 4 samples, not {n}.")
@@ -66,7 +70,10 @@ class ImageScorer:
         """Refuse a model of another shape, or one that was trained on the scoring network."""
         _parts(model, self.data, self.n)
         if self.name.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
-            raise InputError(f"this model is trained on the features of {self.name}, which would flatter it. Score it with another network.")
+            raise InputError(
+                f"this model is trained on the features of {self.name}, which would flatter it. "
+                "Score it with another network."
+            )
 
     def __call__(self, model: Model) -> dict[str, Scores]:
         """Every score, for the model and for held-out real images."""

@@ -27,11 +27,11 @@ class Backbone(nn.Module):
         if weights is not None and not Path(weights).expanduser().is_file():
             raise InputError(f"there is no weights file '{weights}'.")
         try:
-            defaults = timm.get_pretrained_cfg(name)
+            defaults: Any = timm.get_pretrained_cfg(name)
             options |= {"img_size": size} if size and defaults.fixed_input_size else {}
             if weights is not None:
                 options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
-            self.network = timm.create_model(name, pretrained=True, num_classes=0, **options)
+            self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
         except Exception as error:  # the hub client, the file readers and timm share no error type
             source = f"from '{weights}'" if weights else "from the hub; offline, give a local weights file"
             raise InputError(f"could not load {name} {source} ({' '.join(str(error).split())[:200]}).") from None
@@ -40,7 +40,7 @@ class Backbone(nn.Module):
         self.std: Tensor
         self.register_buffer("mean", torch.tensor(defaults.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(defaults.std)[:, None, None], persistent=False)
-        self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
 
     def prepare(self, images: Tensor) -> Tensor:
         """Grey or colour images in [0, 1], to the network's input."""

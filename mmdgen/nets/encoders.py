@@ -36,7 +36,7 @@ class Edges(nn.Module):
         second: Filters in the second.
     """
 
-    def __init__(self, first: int = 16, second: int = 32) -> None:
+    def __init__(self, first: int = 8, second: int = 48) -> None:
         super().__init__()
         require_positive(first=first, second=second)
         rng = torch.Generator().manual_seed(0)
@@ -53,7 +53,7 @@ class Edges(nn.Module):
         patches = functional.unfold(self._first_layer(images), 3, padding=1).mT.flatten(0, 1).cpu().double()
         patches -= 0.9 * patches.mean(1, keepdim=True)
         variances, axes = torch.linalg.eigh(patches.T @ patches / len(patches))
-        whitening = axes * (variances.clamp_min(0) + 0.1 * variances.mean()).rsqrt() @ axes.T
+        whitening = (axes * (variances.clamp_min(0) + 0.1 * variances.mean()) ** -0.75) @ axes.T
         rng = torch.Generator().manual_seed(0)
         chosen = torch.multinomial(patches.norm(dim=1) + 1e-12, len(self.patches), replacement=True, generator=rng)
         self.patches.copy_(_as_filters((patches[chosen] @ whitening).view(self.patches.shape)))
@@ -62,7 +62,7 @@ class Edges(nn.Module):
         x = _layer(self._first_layer(images), self.patches)
         if max(x.shape[2:]) > 8:
             x = functional.avg_pool2d(x, math.ceil(max(x.shape[2:]) / 8), ceil_mode=True)
-        return (x.float() + 1e-3).sqrt().movedim(1, -1).flatten(1)
+        return (x.float() + 0.03).sqrt().movedim(1, -1).flatten(1)
 
     def _first_layer(self, images: Tensor) -> Tensor:
         if images.ndim != 4:
@@ -71,8 +71,8 @@ class Edges(nn.Module):
 
 
 def _as_filters(weight: Tensor) -> Tensor:
-    weight = functional.normalize(weight - 0.9 * weight.mean((1, 2, 3), keepdim=True), dim=(1, 2, 3))
-    return torch.empty(weight.shape, memory_format=torch.channels_last).copy_(weight)
+    rows = functional.normalize(weight.flatten(1) - 0.9 * weight.flatten(1).mean(1, keepdim=True))
+    return torch.empty(weight.shape, memory_format=torch.channels_last).copy_(rows.view(weight.shape))
 
 
 def _layer(x: Tensor, filters: Tensor) -> Tensor:
@@ -112,7 +112,9 @@ class Timm(nn.Module):
         try:
             self(torch.zeros(1, 3, 32, 32))
         except (AssertionError, IndexError, RuntimeError) as error:
-            raise InputError(f"{name} cannot give stages {self.stages} at size {self.backbone.size} ({error}).") from None
+            raise InputError(
+                f"{name} cannot give stages {self.stages} at size {self.backbone.size} ({error})."
+            ) from None
 
     def forward(self, images: Tensor) -> list[Tensor]:
         network, images = self.backbone.network, self.backbone.prepare(images)
@@ -129,4 +131,6 @@ class Timm(nn.Module):
     def _pool(self, feature_map: Tensor, kind: str) -> Tensor:
         if kind == "spread":
             return (feature_map.var((2, 3), correction=0) + 1e-6).sqrt()[:, None]
-        return rearrange(functional.adaptive_avg_pool2d(feature_map, self.grid if kind == "cells" else 1), "n c h w -> n (h w) c")
+        return rearrange(
+            functional.adaptive_avg_pool2d(feature_map, self.grid if kind == "cells" else 1), "n c h w -> n (h w) c"
+        )

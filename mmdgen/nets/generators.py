@@ -23,9 +23,10 @@ class _Trunk(nn.Module):
         require_positive(latent_dim=latent_dim, width=width, depth=depth)
         if depth > MAX_DEPTH:
             raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([latent_dim, *[width] * depth]))
-        for layer in self.layers:  # wide at the start: a generator that starts inside the data drops far modes
+        layers = [nn.Linear(a, b) for a, b in pairwise([latent_dim, *[width] * depth])]
+        for layer in layers:  # wide at the start: a generator that starts inside the data drops far modes
             nn.init.kaiming_normal_(layer.weight)
+        self.layers = nn.ModuleList(layers)
         self.classes = nn.Embedding(num_classes, width) if num_classes else None
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
@@ -43,18 +44,25 @@ class MLP(nn.Module):
     Args:
         shape: The number of columns, alone or in a list.
         num_classes: 0 for an unconditional generator.
-        latent_dim: By default, twice the number of columns, from 8 to 128.
+        latent_dim: By default, the number of columns, from 2 to 128. More makes modes less sharp.
         width: Units in each hidden layer.
         depth: Hidden layers.
     """
 
     def __init__(
-        self, shape: int | list[int] = 2, num_classes: int = 0, latent_dim: int | None = None, width: int = 128, depth: int = 3
+        self,
+        shape: int | list[int] = 2,
+        num_classes: int = 0,
+        latent_dim: int | None = None,
+        width: int = 96,
+        depth: int = 4,
     ) -> None:
         super().__init__()
         self.shape = [shape] if isinstance(shape, int) else list(shape)
-        self.latent_dim = min(128, max(8, 2 * math.prod(self.shape))) if latent_dim is None else latent_dim
-        self.init_args = dict(shape=self.shape, num_classes=num_classes, latent_dim=self.latent_dim, width=width, depth=depth)
+        self.latent_dim = min(128, max(2, math.prod(self.shape))) if latent_dim is None else latent_dim
+        self.init_args = dict(
+            shape=self.shape, num_classes=num_classes, latent_dim=self.latent_dim, width=width, depth=depth
+        )
         self.trunk = _Trunk(self.latent_dim, width, depth, num_classes)
         self.out = nn.Linear(width, math.prod(self.shape))
 
@@ -93,7 +101,13 @@ class ConvNet(nn.Module):
             raise InputError(f"ConvNet's limits are {MAX_DEPTH} blocks and {MAX_SIDE} pixels a side.")
         self.shape, self.latent_dim = list(shape), latent_dim
         self.init_args = dict(
-            shape=self.shape, num_classes=num_classes, latent_dim=latent_dim, hidden=hidden, depth=depth, width=width, blocks=blocks
+            shape=self.shape,
+            num_classes=num_classes,
+            latent_dim=latent_dim,
+            hidden=hidden,
+            depth=depth,
+            width=width,
+            blocks=blocks,
         )
         doublings = max(1, math.ceil(math.log2(max(shape[1:]) / 8)))
         self.first_map = [math.ceil(side / 2**doublings) for side in shape[1:]]
@@ -108,7 +122,7 @@ class ConvNet(nn.Module):
                 layer.bias.zero_()
             layer.weight *= 0.1  # start near mid-grey
             layer.bias += 0.4
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         code = self.trunk(latents, labels)

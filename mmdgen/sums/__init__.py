@@ -34,7 +34,9 @@ def kernel_gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: 
     each = weights.detach().movedim(0, -2).expand(*batch, -1, -1).reshape(batch.numel(), len(kernels), -1).movedim(1, 0)
     with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
         path = fused if fused.wins(kernels, flat_z) else tiled
-        return [out.reshape(*batch, *z.shape[-2:]) for out in path.gradients(kernels, flat_z, flat_points, each, skip_own)]
+        return [
+            out.reshape(*batch, *z.shape[-2:]) for out in path.gradients(kernels, flat_z, flat_points, each, skip_own)
+        ]
 
 
 @torch.no_grad()

@@ -52,7 +52,7 @@ def blocks(z: Tensor, points: Tensor) -> Iterator[tuple[slice, slice, slice]]:
     columns = min(count, max(int((2 * size) ** 0.5), size // max(queries, 1)))
     rows = max(1, min(queries, size // columns))
     sizes = zip((problems, queries, count), (max(1, size // (rows * columns)), rows, columns))
-    return product(*([slice(i, i + step) for i in range(0, n, step)] for n, step in sizes))  # type: ignore[return-value]
+    return product(*([slice(i, i + step) for i in range(0, n, step)] for n, step in sizes))
 
 
 def tiles(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: bool) -> Iterator[Tile]:

@@ -169,7 +169,7 @@ class Formula:
     def __call__(self, sq_dist: Tensor) -> Tensor:
         """Run the steps on a tile, leaving `factor` to the caller and the tile as it was."""
         last_use = {a: i for i, (_, args) in enumerate(self.steps) for a in args if isinstance(a, int)}
-        results = [sq_dist]
+        results: list = [sq_dist]
         for i, (name, args) in enumerate(self.steps):
             values: list = [results[a] if isinstance(a, int) else a for a in args]
             spare = [results[a] for a in args if isinstance(a, int) and a and last_use[a] == i]

@@ -4,6 +4,7 @@ Shapes are ``z`` ``(b, q, d)``, ``points`` ``(b, m, d)`` and ``weights`` ``(b, m
 kernels share their distances, ``weights`` has a first dimension with an entry for each.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
@@ -55,7 +56,9 @@ def totals(kernels: list[Kernel], z: Tensor, points: Tensor, skip_own: bool) -> 
     formulas = [trace(kernel, z.dtype, slope=False) if is_radial(kernel) else None for kernel in kernels]
     traced = [formula for formula in formulas if formula]
     if len(traced) < len(kernels):
-        return torch.stack([values(kernel, z, points, points.new_ones(points.shape[:2]), skip_own) for kernel in kernels])
+        return torch.stack(
+            [values(kernel, z, points, points.new_ones(points.shape[:2]), skip_own) for kernel in kernels]
+        )
     outs = z.new_zeros(len(kernels), *z.shape[:2])
     for tile in tiles(z, points, sq_dist_floor(kernels[0], z.dtype), skip_own):
         for out, formula in zip(outs, traced):
@@ -91,8 +94,9 @@ def _partial_sums(
 def _autograd_gradient(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     out = torch.zeros_like(z)
     for b, i, j, own in _single_blocks(z, points, skip_own):
-        block = points[b, j], weights[b, j]
-        out[b, i] += pullback(lambda q: _pairwise_sum(kernel, q, *(t.clone() for t in block), own), z[b, i])  # noqa: B023
+        with torch.inference_mode(False):  # autograd cannot keep tensors that were made in inference mode
+            block: dict = {"points": points[b, j].clone(), "weights": weights[b, j].clone(), "own": own}
+        out[b, i] += pullback(functools.partial(_pairwise_sum, kernel, **block), z[b, i])
     return out
 
 

@@ -42,9 +42,13 @@ class Features(nn.Module):
             for parts in zip(*(encode(encoder, chunk) for chunk in chunks)):
                 deviation, centre = torch.std_mean(torch.cat(parts), dim=0)
                 if not (deviation.isfinite().all() and deviation.max() > 0):
-                    raise InputError(f"the {type(encoder).__name__} features of the real samples are constant or not finite.")
+                    raise InputError(
+                        f"the {type(encoder).__name__} features of the real samples are constant or not finite."
+                    )
                 # What hardly varies, such as a blank corner, must not be magnified without bound.
-                each = 1 / deviation.clamp_min(0.1 * deviation.mean()) if getattr(encoder, "standardise", False) else 1.0
+                each = (
+                    1 / deviation.clamp_min(0.1 * deviation.mean()) if getattr(encoder, "standardise", False) else 1.0
+                )
                 spread = 2**0.5 * (each * deviation).norm(dim=-1, keepdim=True)
                 self.scaling.append((centre, each / spread.clamp_min(0.1 * spread.max())))
 

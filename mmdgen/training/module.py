@@ -99,7 +99,9 @@ class FlowModule(lightning.LightningModule):
         self.domain = data.domain
         classes = min(len(self.domain.classes), data.classes_per_step)
         if self.batch_size < 2 * classes:
-            raise InputError(f"batch_size is {self.batch_size}, but {classes} classes a step need at least {2 * classes}.")
+            raise InputError(
+                f"batch_size is {self.batch_size}, but {classes} classes a step need at least {2 * classes}."
+            )
         self._check_generator()
         with torch.no_grad():
             for encoder in self.features.encoders:
@@ -136,8 +138,8 @@ class FlowModule(lightning.LightningModule):
             noise = self.flow.noise(self.global_step, self._total_steps)
             errors = []
             for x, every_x, y in zip(particles, self._gather(particles, len(latents)), self._real(values, index)):
-                by_class = (rearrange(block, "(c n) g d -> c g n d", c=problems) for block in (every_x, y))
-                target = self.flow.target(*by_class, beta=noise / math.sqrt(x.shape[-1]))  # type: ignore[misc]
+                xs, ys = (rearrange(block, "(c n) g d -> c g n d", c=problems) for block in (every_x, y))
+                target = self.flow.target(xs, ys, beta=noise / math.sqrt(x.shape[-1]))
                 errors.append((x - rearrange(target, "c g n d -> (c n) g d")[mine]).square().sum() / x.shape[1])
         return torch.stack(errors).mean() * self.trainer.world_size / len(latents)  # DDP averages over ranks
 
@@ -216,7 +218,9 @@ class FlowModule(lightning.LightningModule):
         labels = torch.full((2,), len(self.domain.classes) - 1, device=self.device) if self.domain.classes else None
         shape = generate(self.averaged.eval(), torch.zeros(2, self.latent_dim, device=self.device), labels).shape[1:]
         if list(shape) != self.domain.shape:
-            raise InputError(f"the generator makes samples of shape {list(shape)}, but the data's is {self.domain.shape}.")
+            raise InputError(
+                f"the generator makes samples of shape {list(shape)}, but the data's is {self.domain.shape}."
+            )
 
     def _unpack(self, batch: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
         if isinstance(batch, Batch):
@@ -227,7 +231,9 @@ class FlowModule(lightning.LightningModule):
         if self.trainer.world_size > 1:  # such a loader gives each rank its own part of the batch
             values = self.trainer.strategy.all_gather(values).flatten(0, 1)
         if self.domain is None:
-            self.domain = describe_values(Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy()))
+            self.domain = describe_values(
+                Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy())
+            )
             self._check_generator()
         if self.domain.is_images:
             values = values.reshape(-1, *self.domain.shape) / (255 if values.dtype == torch.uint8 else 1)

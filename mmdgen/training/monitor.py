@@ -13,8 +13,8 @@ from mmdgen.data import DataModule
 from mmdgen.errors import TrainingError
 from mmdgen.files import write_csv
 from mmdgen.nets import Model
-from mmdgen.training.module import FlowModule
 from mmdgen.run_folder import RunFolder
+from mmdgen.training.module import FlowModule
 
 _COLLAPSED, _DIVERGED = 0.05, 100.0  # distances between generated samples, where the data's is 1
 _SETTLING_STEPS = 200  # a new generator may start out nearly constant
@@ -67,7 +67,8 @@ class Monitor(lightning.Callback):
         if self.bar.live.is_started:
             self.bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *args: Any) -> None:
+        self.on_train_end()
 
     def collapse(self) -> str | None:
         """What to tell the user, if the latest samples are nearly all the same."""
@@ -88,7 +89,9 @@ class Monitor(lightning.Callback):
         if failures == steps > allowance:
             raise TrainingError(f"training diverged: no step from {step - steps} to {step} was finite. {_ADVICE}")
         if step and not (row["spread"] < _DIVERGED and math.isfinite(row["mmd2"])):
-            raise TrainingError(f"training diverged: at step {step} the samples have flown far from the data. {_ADVICE}")
+            raise TrainingError(
+                f"training diverged: at step {step} the samples have flown far from the data. {_ADVICE}"
+            )
         if self.scorer and step and trainer.is_global_zero:
             row |= self.scorer(module.model)
         had_collapsed = self.collapse()

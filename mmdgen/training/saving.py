@@ -10,8 +10,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from mmdgen.errors import TrainingError
 from mmdgen.pretrained import read_checkpoint
-from mmdgen.training.module import FlowModule
 from mmdgen.run_folder import RunFolder
+from mmdgen.training.module import FlowModule
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
