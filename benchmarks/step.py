@@ -32,6 +32,7 @@ class Bare:
 
     def __init__(self, module: FlowModule, data: DataModule, precision: str) -> None:
         self.module, self.data, self.dtype = module, data, PRECISIONS[precision]
+        self.problems = min(len(data.domain.label_weights), data.problems_per_step)
         self.generator, self.averaged = copy.deepcopy(module.generator), copy.deepcopy(module.averaged)
         self.optimizer = torch.optim.Adam(self.generator.parameters(), 1e-5, fused=True)
         self.parts: dict[str, float] = defaultdict(float)
@@ -44,7 +45,7 @@ class Bare:
             if timed:
                 self.parts[name] += -last + (last := now(device))
 
-        problems = min(len(self.data.domain.classes), self.data.classes_per_step)
+        problems = self.problems
         labels = (
             torch.arange(problems, device=device).repeat_interleave(module.batch_size // problems) if problems else None
         )

@@ -3,7 +3,8 @@ version: 1
 steps: 10000
 batch_size: 64
 real_batch_size: 128
-lr: 0.006
+clusters: 256
+lr: 0.005
 generator:
   class_path: mmdgen.nets.ConvNet
 encoders:

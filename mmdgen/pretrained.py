@@ -135,7 +135,8 @@ def _check_domain(domain: Domain) -> None:
     if (
         domain.dtype not in ("uint8", "float32", "float64")
         or math.prod(domain.shape) != math.prod(domain.row_shape)
-        or (len(domain.mean), len(domain.scale), len(domain.classes)) != (columns, columns, len(domain.class_weights))
+        or (len(domain.mean), len(domain.scale)) != (columns, columns)
+        or len(domain.classes) > len(domain.label_weights)
     ):
         raise ValueError("its description of the data contradicts itself")
 

@@ -106,8 +106,22 @@ def test_a_conditional_batch_has_equally_many_of_each_class_however_small():
     labels = np.array(["big"] * 500 + ["one"] + ["few"] * 3)
     data = ArrayDataModule(RNG.random(504), labels, conditional=True, batch_size=12)
     batch = data.batches(CPU).at(0)
-    assert labels[batch.rows].tolist() == [data.domain.classes[c] for c in batch.classes for _ in range(4)]
-    assert sorted(batch.classes.tolist()) == [0, 1, 2]
+    assert labels[batch.rows].tolist() == [data.domain.classes[c] for c in batch.labels for _ in range(4)]
+    assert sorted(batch.labels.tolist()) == [0, 1, 2]
+
+
+def test_clusters_stay_inside_classes_follow_the_modes_and_are_never_tiny():
+    modes = np.repeat([0.0, 10.0, 50.0, 1000.0], [600, 300, 300, 3])
+    data = ArrayDataModule(modes + RNG.random(len(modes)), modes == 50, conditional=True, clusters=17)
+    domain, mode = data.domain, modes[data.split[0]]
+    assert (len(domain.label_weights), domain.labels_per_class) == (17, 8)
+    assert (data.train_labels // 8 == (mode == 50)).all()
+    assert not set(data.train_labels[mode == 0]) & set(data.train_labels[mode == 10])
+    assert np.unique(data.train_labels, return_counts=True)[1].min() >= 10
+    assert sum(domain.label_weights[8:]) == pytest.approx((mode == 50).mean())
+    batch = data.batches(CPU).at(3)
+    label_of = dict(zip(data.split[0], data.train_labels))
+    assert [label_of[row] for row in batch.rows.tolist()] == batch.labels.repeat_interleave(32).tolist()
 
 
 @pytest.fixture

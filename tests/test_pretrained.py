@@ -26,7 +26,7 @@ def model():
 @pytest.mark.parametrize("shape", [(1, 16, 16), (1, 28, 28), (3, 32, 32), (3, 45, 30), (3, 128, 128), (1, 8, 8)])
 @pytest.mark.parametrize("blocks", [0, 1])
 def test_the_convolutional_generator_makes_any_size_sample_by_sample(shape, blocks):
-    generator, latents = ConvNet(shape, hidden=16, blocks=blocks), torch.randn(3, 32)
+    generator, latents = ConvNet(shape, hidden=16, blocks=blocks), torch.randn(3, 48)
     images = generator(latents)
     assert images.shape == (3, *shape)
     torch.testing.assert_close(generator(latents[:1]), images[:1])

@@ -90,7 +90,7 @@ def test_a_conditional_generator_learns_unbalanced_and_tiny_classes():
     points = np.array([centres[label] for label in labels]) + 0.3 * RNG.standard_normal(len(labels))
     module = FlowModule(MLP(1, num_classes=3, width=32), flow(), batch_size=64, lr=1e-2)
     trainer(max_steps=400).fit(
-        module, ArrayDataModule(points, labels, conditional=True, batch_size=64, classes_per_step=2)
+        module, ArrayDataModule(points, labels, conditional=True, batch_size=64, problems_per_step=2)
     )
     for name, centre in centres.items():
         assert module.model.sample(200, label=name).median().item() == pytest.approx(centre, abs=0.7)

@@ -60,13 +60,10 @@ def build(resolved: settings.Resolved, checkpoint: Path | None = None) -> tuple[
             cache_dir=chosen.cache_dir,
             batch_size=chosen.real_batch_size,
             seed=chosen.seed,
-            conditional=chosen.conditional or bool(start and start.domain.classes),
-            classes_per_step=chosen.classes_per_step,
+            conditional=chosen.conditional,
+            clusters=chosen.clusters if "num_classes" in inspect.signature(kind).parameters else 1,
+            problems_per_step=chosen.problems_per_step,
         )
-        if start and len(start.domain.classes) != len(data.domain.classes):
-            raise InputError(
-                f"'{chosen.init}' has {len(start.domain.classes)} classes, but the data has {len(data.domain.classes)}."
-            )
         flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
         flow.noise(0, chosen.steps)  # a schedule that cannot train says so now
         module = FlowModule(
@@ -83,7 +80,7 @@ def _new_generator(kind: type, arguments: dict[str, Any], domain: Domain) -> nn.
     accepted = inspect.signature(kind).parameters
     if domain.classes and "num_classes" not in accepted:
         raise InputError(f"to be conditional, {kind.__name__} must take num_classes, and labels in forward.")
-    from_data = {"shape": domain.shape, "num_classes": len(domain.classes)}
+    from_data = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
     arguments = arguments | {key: value for key, value in from_data.items() if key in accepted}
     generator = kind(**arguments)
     generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these

@@ -72,7 +72,9 @@ def _walk(model: Model, n: int, seed: int, label: str | None) -> Iterator[Image.
     """Each sample goes round a great circle, on which every latent is as likely as the first."""
     blocks = list(model.inputs(2 * n, seed, label))
     start, towards = torch.cat([latents for latents, _ in blocks]).chunk(2)
-    labels = torch.cat([labels for _, labels in blocks if labels is not None])[:n] if model.domain.classes else None
+    labels = (
+        torch.cat([labels for _, labels in blocks if labels is not None])[:n] if model.domain.label_weights else None
+    )
     first = model.decode(start, labels)
     for frame in range(_WALK_FRAMES):
         angle = 2 * math.pi * frame / _WALK_FRAMES

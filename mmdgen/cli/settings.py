@@ -40,7 +40,8 @@ class Settings:
     seed: int = 0
     init: str | None = None
     conditional: bool = False
-    classes_per_step: int = 4
+    clusters: int = 1
+    problems_per_step: int = 8
     size: int | None = None
     fallback_size: int = 32
     cache_dir: str | None = None

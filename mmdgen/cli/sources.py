@@ -57,8 +57,8 @@ def source_name(source: Source) -> str:
 
 def describe(data: DataModule) -> str:
     """Such as ``70,000 grey images of 28x28 in 10 classes``."""
-    count, shape = len(data.samples.values), data.domain.shape
+    count, shape = len(data.samples.values), data.units.shape
     classes = f" in {len(data.domain.classes)} classes" if data.domain.classes else ""
-    if data.domain.is_images:
+    if data.units.is_images:
         return f"{count:,} {'grey' if shape[0] == 1 else 'colour'} images of {shape[2]}x{shape[1]}{classes}"
     return f"{count:,} points with {shape[0]} column{'s' * (shape[0] > 1)}{classes}"

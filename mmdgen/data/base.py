@@ -1,9 +1,10 @@
 """The base data module: it holds rows out, and draws each step's batch from the seed and the step."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import lightning
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.data.arrays import check_values
+from mmdgen.data.clusters import find_clusters
 from mmdgen.data.samples import Samples, chunks
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.domain import Domain
@@ -18,11 +20,11 @@ from mmdgen.randomness import derive
 
 
 class Batch(NamedTuple):
-    """Real samples in the network's units, class after class, with equally many of each."""
+    """Real samples in the network's units, problem after problem, with equally many of each."""
 
     values: Tensor
     rows: Tensor  # their positions in the data
-    classes: Tensor | None  # which classes, if the generator is conditional
+    labels: Tensor | None  # the label of each problem, if the data is split into several
 
 
 class DataModule(lightning.LightningDataModule):
@@ -34,16 +36,24 @@ class DataModule(lightning.LightningDataModule):
         batch_size: Real samples a step, over all devices together.
         seed: With the step, it decides each batch.
         conditional: Make each class a problem of its own, for a conditional generator.
-        classes_per_step: With more classes than this, a step takes a random choice of them.
+        clusters: Split the data into up to this many clusters, shared evenly among the classes,
+            and make each a problem of its own. The generator's labels are then cluster numbers,
+            so it needs ``num_classes=len(data.domain.label_weights)``.
+        problems_per_step: With more classes or clusters than this, a step takes a random choice of them.
     """
 
     def __init__(
-        self, batch_size: int = 256, seed: int = 0, conditional: bool = False, classes_per_step: int = 4
+        self,
+        batch_size: int = 256,
+        seed: int = 0,
+        conditional: bool = False,
+        clusters: int = 1,
+        problems_per_step: int = 8,
     ) -> None:
         super().__init__()
-        require_positive(batch_size=batch_size, classes_per_step=classes_per_step)
+        require_positive(batch_size=batch_size, clusters=clusters, problems_per_step=problems_per_step)
         self.batch_size, self.seed = batch_size, seed
-        self.conditional, self.classes_per_step = conditional, classes_per_step
+        self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
 
     def load(self) -> Samples:
         """Read the data. It is called once."""
@@ -83,15 +93,49 @@ class DataModule(lightning.LightningDataModule):
         return order[~held], order[held]
 
     @functools.cached_property
+    def units(self) -> Domain:
+        """The samples' shape and units."""
+        return describe_values(self.samples)
+
+    @functools.cached_property
+    def train_labels(self) -> np.ndarray:
+        """The generator's label for each training row: its class, or its cluster within its class."""
+        rows, samples = self.split[0], self.samples
+        classes = samples.labels[rows] if self.conditional and samples.labels is not None else np.zeros_like(rows)
+        names = samples.classes if self.conditional else [""]
+        each = max(1, self.clusters // len(names))
+        labels = classes.astype(np.int64) * each
+        for number, name in enumerate(names):
+            if not (members := classes == number).any():
+                raise InputError(f"class {name!r} has no training samples.")
+            labels[members] += find_clusters(self.rows, rows[members], each)
+        return labels
+
+    @property
     def domain(self) -> Domain:
-        """The samples' shape, units and classes."""
-        domain = describe_values(self.samples)
-        if self.conditional and self.samples.labels is not None:
-            counts = np.bincount(self.samples.labels[self.split[0]], minlength=len(self.samples.classes))
-            domain.classes, domain.class_weights = self.samples.classes, (counts / counts.sum()).tolist()
-            if not counts.all():
-                raise InputError(f"class {domain.classes[counts.argmin()]!r} has no training samples.")
-        return domain
+        """The samples' shape and units, with the classes and how often each label occurs."""
+        if not self.conditional and self.clusters == 1:
+            return self.units
+        weights = np.bincount(self.train_labels, minlength=self.clusters) / len(self.train_labels)
+        classes = self.samples.classes if self.conditional else []
+        return dataclasses.replace(self.units, classes=classes, label_weights=weights.tolist())
+
+    def follow(self, trained: Domain) -> None:
+        """Label the data so that a generator that was trained on ``trained`` can go on with it."""
+        count, classes = len(trained.label_weights), len(self.samples.classes)
+        conditional = self.conditional or 0 < classes == len(trained.classes)
+        if conditional and classes > count:
+            raise InputError(f"the model has room for {count} classes, but the data has {classes}.")
+        if (conditional, max(1, count)) != (self.conditional, self.clusters):
+            self.conditional, self.clusters = conditional, max(1, count)
+            vars(self).pop("train_labels", None)
+
+    def state_dict(self) -> dict[str, Any]:
+        # Another machine's rounding could find other clusters.
+        return {"labels": torch.from_numpy(self.train_labels).int()} if self.clusters > 1 else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.train_labels = state_dict["labels"].long().cpu().numpy()
 
     def rows(self, index: np.ndarray) -> Tensor:
         """Some rows, on the CPU and in the network's units."""
@@ -117,9 +161,9 @@ class DataModule(lightning.LightningDataModule):
         return torch.utils.data.DataLoader([self.held_out(500)], batch_size=None)  # type: ignore[arg-type]
 
     def _stored(self, values: np.ndarray) -> Tensor:
-        if not self.domain.is_images:
-            return torch.from_numpy(self.domain.standardise(values))
-        return torch.from_numpy(np.array(values, self.domain.dtype)).reshape(*values.shape[:3], -1)
+        if not self.units.is_images:
+            return torch.from_numpy(self.units.standardise(values))
+        return torch.from_numpy(np.array(values, self.units.dtype)).reshape(*values.shape[:3], -1)
 
 
 class Batches:
@@ -128,14 +172,20 @@ class Batches:
     def __init__(self, data: DataModule, resident: Tensor | None) -> None:
         self.data, self.resident = data, resident
         self.device = torch.device("cpu") if resident is None else resident.device
-        rows = data.split[0]
-        labels = data.samples.labels[rows] if data.conditional and data.samples.labels is not None else 0 * rows
-        self.by_class = torch.from_numpy(rows[labels.argsort(kind="stable")]).to(self.device)
-        self.counts = torch.from_numpy(np.bincount(labels)).to(self.device)
+        counts = np.bincount(data.train_labels, minlength=data.clusters)
+        self.by_label = torch.from_numpy(data.split[0][data.train_labels.argsort(kind="stable")]).to(self.device)
+        self.counts = torch.from_numpy(counts).to(self.device)
         self.starts = self.counts.cumsum(0) - self.counts
+        self.problems, self.labelled = (
+            min(data.problems_per_step, int((counts > 0).sum())),
+            bool(data.domain.label_weights),
+        )
+        # Every class gets the same attention, however small; within it, a cluster gets its share.
+        classes = np.arange(len(counts)) // data.domain.labels_per_class
+        self.chances = torch.from_numpy(counts / np.bincount(classes, counts).clip(1)[classes]).to(self.device)
 
     def __len__(self) -> int:
-        return max(100, math.ceil(len(self.by_class) / self.data.batch_size))
+        return max(100, math.ceil(len(self.by_label) / self.data.batch_size))
 
     def __iter__(self) -> Iterator[Batch]:
         for position in range(len(self)):
@@ -145,14 +195,14 @@ class Batches:
         """The global batch of a step. Every rank draws the same one."""
         data = self.data
         rng = torch.Generator(self.device).manual_seed(derive(data.seed, "batch", step))
-        classes = torch.rand(len(self.counts), generator=rng, device=self.device).argsort()[: data.classes_per_step]
-        shape = len(classes), max(1, data.batch_size // len(classes))
-        draws = torch.randint(2**62, shape, generator=rng, device=self.device) % self.counts[classes, None]
-        index = self.by_class[self.starts[classes, None] + draws].flatten()
+        race = self.chances / torch.empty_like(self.chances).exponential_(generator=rng)  # draws without replacement
+        labels, each = race.topk(self.problems).indices, max(1, data.batch_size // self.problems)
+        draws = torch.randint(2**62, (self.problems, each), generator=rng, device=self.device)
+        index = self.by_label[self.starts[labels, None] + draws % self.counts[labels, None]].flatten()
         values = data.rows(index.numpy()) if self.resident is None else _for_network(self.resident[index])
         if self.resident is None and data.trainer and data.trainer.strategy.root_device.type == "cuda":
-            values, index, classes = values.pin_memory(), index.pin_memory(), classes.pin_memory()
-        return Batch(values, index, classes if data.conditional else None)
+            values, index, labels = values.pin_memory(), index.pin_memory(), labels.pin_memory()
+        return Batch(values, index, labels if self.labelled else None)
 
 
 def describe_values(samples: Samples) -> Domain:

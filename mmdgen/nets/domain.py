@@ -23,7 +23,8 @@ class Domain:
         mean: For points, each column's mean.
         scale: For points, each column's standard deviation; 0 if it is constant.
         classes: The class names of a conditional generator.
-        class_weights: How often each class occurs in the data.
+        label_weights: How often each of the generator's labels occurs in the data; empty if it takes
+            none. Each class owns `labels_per_class` consecutive labels: its clusters.
     """
 
     shape: list[int]
@@ -32,7 +33,7 @@ class Domain:
     mean: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    class_weights: list[float] = field(default_factory=list)
+    label_weights: list[float] = field(default_factory=list)
 
     @property
     def is_images(self) -> bool:
@@ -42,6 +43,10 @@ class Domain:
     def square_size(self) -> int | None:
         """The side of a square image, or None for anything else."""
         return self.shape[1] if self.is_images and self.shape[1] == self.shape[2] else None
+
+    @property
+    def labels_per_class(self) -> int:
+        return max(1, len(self.label_weights) // max(1, len(self.classes)))
 
     def standardise(self, points: np.ndarray) -> np.ndarray:
         """Points in the data's units, to float32 in the network's."""

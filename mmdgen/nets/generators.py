@@ -30,6 +30,10 @@ class _Trunk(nn.Module):
         self.classes = nn.Embedding(num_classes, width) if num_classes else None
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        if (labels is None) != (self.classes is None):
+            raise InputError(
+                "the generator's num_classes must be the number of the data's labels, or 0 if it has none."
+            )
         for i, layer in enumerate(self.layers):
             x = layer(x)
             if i == 0 and self.classes is not None:
@@ -43,7 +47,7 @@ class MLP(nn.Module):
 
     Args:
         shape: The number of columns, alone or in a list.
-        num_classes: 0 for an unconditional generator.
+        num_classes: How many labels it takes (classes or clusters); 0 for none.
         latent_dim: By default, the number of columns, from 2 to 128. More makes modes less sharp.
         width: Units in each hidden layer.
         depth: Hidden layers.
@@ -75,7 +79,7 @@ class ConvNet(nn.Module):
 
     Args:
         shape: ``[channels, height, width]``.
-        num_classes: 0 for an unconditional generator.
+        num_classes: How many labels it takes (classes or clusters); 0 for none.
         latent_dim: The width of the input.
         hidden: Units in each layer of the trunk.
         depth: Layers in the trunk.
@@ -87,8 +91,8 @@ class ConvNet(nn.Module):
         self,
         shape: list[int],
         num_classes: int = 0,
-        latent_dim: int = 32,
-        hidden: int = 256,
+        latent_dim: int = 48,
+        hidden: int = 192,
         depth: int = 2,
         width: int = 32,
         blocks: int = 0,
@@ -121,7 +125,6 @@ class ConvNet(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
                 layer.bias.zero_()
             layer.weight *= 0.1  # start near mid-grey
-            layer.bias += 0.4
         self.to(memory_format=torch.channels_last)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -132,7 +135,7 @@ class ConvNet(nn.Module):
                 x = block(x, code)
             # A pixel shuffle that stays channels-last, which nn.PixelShuffle does not on a GPU.
             x = rearrange(upsample(x.relu()), "n (a b c) h w -> n (h a) (w b) c", a=2, b=2).permute(0, 3, 1, 2)
-        return x[..., : self.shape[1], : self.shape[2]]
+        return x[..., : self.shape[1], : self.shape[2]].float().sigmoid()
 
 
 class _Block(nn.Module):

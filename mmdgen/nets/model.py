@@ -22,7 +22,7 @@ def latent_dim_of(generator: nn.Module) -> int:
 
 
 def generate(generator: nn.Module, latents: Tensor, labels: Tensor | None) -> Tensor:
-    """Call a generator, with labels only if it is conditional."""
+    """Call a generator, with labels only if it takes them."""
     return generator(latents) if labels is None else generator(latents, labels)
 
 
@@ -41,9 +41,12 @@ class Model(nn.Module):
         self.latent_dim = latent_dim_of(generator)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
-        """The differentiable output in the network's units: standardised points, or unclamped images."""
-        if labels is None and self.domain.classes:
-            weights = torch.tensor(self.domain.class_weights, device=latents.device)
+        """The differentiable output in the network's units: standardised points, or images.
+
+        ``labels`` are the generator's own, as `inputs` gives them. By default they are drawn at random.
+        """
+        if labels is None and self.domain.label_weights:
+            weights = torch.tensor(self.domain.label_weights, device=latents.device)
             labels = torch.multinomial(weights, len(latents), replacement=True)
         return generate(self.generator, latents, labels)
 
@@ -64,18 +67,18 @@ class Model(nn.Module):
     def inputs(
         self, n: int, seed: int | None = None, label: int | str | None = None
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """The latents and class numbers behind `sample`, a batch at a time."""
+        """The latents and the generator's labels behind `sample`, a batch at a time."""
         if n < 1:
             raise InputError(f"the number of samples must be at least 1, but is {n}.")
         start = int(torch.randint(2**62, ())) if seed is None else seed % 2**64
-        weights = np.array(self.domain.class_weights)
+        weights = np.array(self.domain.label_weights)
         if label is not None:
-            weights = np.arange(len(weights)) == self.domain.class_number(label)
+            weights *= np.arange(len(weights)) // self.domain.labels_per_class == self.domain.class_number(label)
 
         def block(first: int) -> tuple[Tensor, Tensor | None]:
             rng = np.random.default_rng([start, first])
             latents = torch.from_numpy(rng.standard_normal((_BLOCK, self.latent_dim), np.float32))[: n - first]
-            if not self.domain.classes:
+            if not len(weights):
                 return latents, None
             return latents, torch.from_numpy(rng.choice(len(weights), _BLOCK, p=weights / weights.sum()))[: n - first]
 

@@ -70,7 +70,9 @@ class FlowModule(lightning.LightningModule):
         require_positive(lr=lr)
         if batch_size < 2 or not 0 <= ema < 1:
             raise InputError(f"batch_size must be at least 2 and ema in [0, 1), but they are {batch_size} and {ema}.")
-        self.trained_on = generator.encoders if isinstance(generator, Model) else []
+        self.trained, self.trained_on = (
+            (generator.domain, generator.encoders) if isinstance(generator, Model) else (None, [])
+        )
         self.generator = (generator.generator if isinstance(generator, Model) else generator).train()
         self.averaged = copy.deepcopy(self.generator).requires_grad_(False)
         self.features = Features([Pixels()] if encoders is None else encoders)
@@ -96,12 +98,12 @@ class FlowModule(lightning.LightningModule):
 
     def check(self, data: DataModule) -> None:
         """Raise an `InputError` unless the generator and the encoders fit ``data``. Fitting calls this too."""
+        if self.trained:
+            data.follow(self.trained)
         self.domain = data.domain
-        classes = min(len(self.domain.classes), data.classes_per_step)
-        if self.batch_size < 2 * classes:
-            raise InputError(
-                f"batch_size is {self.batch_size}, but {classes} classes a step need at least {2 * classes}."
-            )
+        problems = min(np.count_nonzero(self.domain.label_weights), data.problems_per_step)
+        if self.batch_size < 2 * problems:
+            raise InputError(f"batch_size is {self.batch_size}, but {problems} problems a step need {2 * problems}.")
         self._check_generator()
         with torch.no_grad():
             for encoder in self.features.encoders:
@@ -116,7 +118,7 @@ class FlowModule(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, DataModule) and data.domain.is_images and not self.features.table:
+        if isinstance(data, DataModule) and data.units.is_images and not self.features.table:
             rows = len(data.samples.values)
             budget = torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 512e6
             budget = budget if self.feature_cache_mb is None else 1e6 * self.feature_cache_mb
@@ -128,11 +130,11 @@ class FlowModule(lightning.LightningModule):
         self._prepare()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        values, index, classes = self._unpack(batch)
+        values, index, chosen = self._unpack(batch)
         with seeded(derive(self.seed, "step", self.global_step), self.device):
-            problems = 1 if classes is None else len(classes)
+            problems = 1 if chosen is None else len(chosen)
             latents = torch.randn(self.batch_size // problems * problems, self.latent_dim, device=self.device)
-            labels = None if classes is None else classes.repeat_interleave(self.batch_size // problems)
+            labels = None if chosen is None else chosen.repeat_interleave(self.batch_size // problems)
             mine = self._share(len(latents))
             particles = self._particles(self, latents[mine], None if labels is None else labels[mine])
             noise = self.flow.noise(self.global_step, self._total_steps)
@@ -215,7 +217,8 @@ class FlowModule(lightning.LightningModule):
     @torch.no_grad()
     def _check_generator(self) -> None:
         assert self.domain is not None
-        labels = torch.full((2,), len(self.domain.classes) - 1, device=self.device) if self.domain.classes else None
+        count = len(self.domain.label_weights)
+        labels = torch.full((2,), count - 1, device=self.device) if count else None
         shape = generate(self.averaged.eval(), torch.zeros(2, self.latent_dim, device=self.device), labels).shape[1:]
         if list(shape) != self.domain.shape:
             raise InputError(
