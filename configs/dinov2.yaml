@@ -4,6 +4,7 @@ preset: images
 steps: 10000
 batch_size: 1024
 real_batch_size: 2048
+clusters: 100
 lr: 0.001
 ema: 0.998
 generator:

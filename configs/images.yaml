@@ -1,9 +1,9 @@
 # Images on a CPU: a small network, and features that need no download
 version: 1
-steps: 10000
+steps: 20000
 batch_size: 64
 real_batch_size: 128
-clusters: 256
+clusters: 160
 lr: 0.005
 generator:
   class_path: mmdgen.nets.ConvNet
@@ -14,4 +14,4 @@ head: exact
 noise:
   class_path: mmdgen.schedules.LinearToZero
   init_args: {beta: 0.05}
-report_every: 500
+report_every: 1000

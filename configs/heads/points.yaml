@@ -7,7 +7,6 @@ exact:
       init_args: {bandwidth: [0.03, 0.12, 2.0]}
     leave_out: true
     balance: true
-    equalise: 0.25
 random-features:
   class_path: mmdgen.heads.RandomFeatures
   init_args:

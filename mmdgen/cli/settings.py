@@ -86,7 +86,8 @@ def resolve(args: argparse.Namespace) -> Resolved:
 
     path = config.find_config(args.config, "configs") if args.config else None
     own = config.read_yaml(path) if path else {}
-    named = own.pop("preset", None) or (path.stem if path and path in shipped("configs", ".yaml").values() else None)
+    named = path.stem if path and path in shipped("configs", ".yaml").values() else own.get("preset")
+    own.pop("preset", None)
     own = config.merge(config.merge(_preset(named) if named else {}, own), given)
     data: Source = own.pop("data", None) or "ring"
     data = data if isinstance(data, dict) else str(data)

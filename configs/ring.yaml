@@ -1,0 +1,4 @@
+# The shipped ring checkpoint
+version: 1
+preset: points
+data: ring
