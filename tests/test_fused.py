@@ -29,7 +29,9 @@ def test_on_a_gpu(check):
     check("cuda")
 
 
-@pytest.mark.parametrize("program, dim", [("by_differences", 2), ("by_products", 64), ("by_products", 384)])
+@pytest.mark.parametrize(
+    "program, dim", [("by_differences", 2), ("by_differences", 64), ("by_products", 64), ("by_products", 384)]
+)
 def test_compiles_for_hopper(program, dim, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
@@ -38,13 +40,15 @@ def test_compiles_for_hopper(program, dim, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     function, (source, constants) = getattr(triton_kernels, program), source_of(Matern() + Laplace())
     tiling = (fused.product_tiling if program == "by_products" else fused.difference_tiling)(dim)
-    known = tiling | {"SLOPE": triton_kernels.compile_slope(source), "SKIP_OWN": True, "REDO": False}
+    known = tiling | {"SLOPE": triton_kernels.compile_slope(source), "SKIP_OWN": True, "REDO": dim > 8}
     known = {k: v for k, v in (known | {"DIM": dim, "NEAR": 0.01}).items() if k in function.arg_names}
     types = dict.fromkeys(["queries", "count", "span", "z_padded", "p_padded"], "i32")
     types |= dict.fromkeys(["z_high", "z_low", "p_high", "p_low"], "*fp16") | dict.fromkeys(known, "constexpr")
     types |= {"near": "*i8", "constants": ("fp32",) * len(constants)}
     signature = {name: types.get(name, "*fp32") for name in function.arg_names}
-    compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), GPUTarget("cuda", 90, 32))
+    options = {key: value for key, value in tiling.items() if key.startswith("num_")}
+    compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), GPUTarget("cuda", 90, 32), options)
+    assert compiled.metadata.shared < 99 * 1024  # what the smallest supported GPUs have
     assert ".target sm_90" in compiled.asm["ptx"]
     assert ("wgmma" in compiled.asm["ptx"]) == (program == "by_products")
 

@@ -95,7 +95,7 @@ class DataModule(lightning.LightningDataModule):
     @functools.cached_property
     def units(self) -> Domain:
         """The samples' shape and units."""
-        return describe_values(self.samples)
+        return self.samples.describe()
 
     @functools.cached_property
     def train_labels(self) -> np.ndarray:
@@ -203,19 +203,6 @@ class Batches:
         if self.resident is None and data.trainer and data.trainer.strategy.root_device.type == "cuda":
             values, index, labels = values.pin_memory(), index.pin_memory(), labels.pin_memory()
         return Batch(values, index, labels if self.labelled else None)
-
-
-def describe_values(samples: Samples) -> Domain:
-    """The domain of unlabelled samples."""
-    values = samples.values
-    shapes = list(samples.shape), list(values.shape[1:])
-    if values.ndim > 2:
-        return Domain(*shapes, "uint8" if values.dtype == np.uint8 else "float32")
-    origin = values[0].astype(np.float64)  # measuring from a row makes a constant column exactly 0
-    mean = sum((chunk - origin).sum(0) for _, chunk in chunks(values)) / len(values)
-    variance = sum(((chunk - origin - mean) ** 2).sum(0) for _, chunk in chunks(values)) / len(values)
-    dtype = "float32" if values.dtype.kind == "f" and values.dtype.itemsize <= 4 else "float64"
-    return Domain(*shapes, dtype, np.ravel(origin + mean).tolist(), np.ravel(np.sqrt(variance)).tolist())
 
 
 def _for_network(stored: Tensor) -> Tensor:

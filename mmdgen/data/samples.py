@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mmdgen.nets.domain import Domain
+
 
 @dataclass
 class Samples:
@@ -33,6 +35,18 @@ class Samples:
         if len(row) < 2:
             return row or (1,)
         return (row[2] if len(row) == 3 else 1, *row[:2])
+
+    def describe(self) -> Domain:
+        """The shape and units of the samples."""
+        values = self.values
+        shapes = list(self.shape), list(values.shape[1:])
+        if values.ndim > 2:
+            return Domain(*shapes, "uint8" if values.dtype == np.uint8 else "float32")
+        origin = values[0].astype(np.float64)  # measuring from a row makes a constant column exactly 0
+        mean = sum((chunk - origin).sum(0) for _, chunk in chunks(values)) / len(values)
+        variance = sum(((chunk - origin - mean) ** 2).sum(0) for _, chunk in chunks(values)) / len(values)
+        dtype = "float32" if values.dtype.kind == "f" and values.dtype.itemsize <= 4 else "float64"
+        return Domain(*shapes, dtype, np.ravel(origin + mean).tolist(), np.ravel(np.sqrt(variance)).tolist())
 
     def fingerprint(self, with_labels: bool) -> str:
         """A digest of the contents, wherever they are stored."""

@@ -13,8 +13,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mmdgen import pretrained
-from mmdgen.data import Batch, DataModule, Samples
-from mmdgen.data.base import describe_values
+from mmdgen.data import Batch, DataModule, loaders
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError, require_positive
 from mmdgen.flow import NoisyFlow
@@ -24,6 +23,7 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training.features import Features, encode
+from mmdgen.training.ranks import Ranks
 
 _WARM_UP_STEPS = 200
 _CALIBRATION_ROWS = 1024
@@ -70,9 +70,8 @@ class FlowModule(lightning.LightningModule):
         require_positive(lr=lr)
         if batch_size < 2 or not 0 <= ema < 1:
             raise InputError(f"batch_size must be at least 2 and ema in [0, 1), but they are {batch_size} and {ema}.")
-        self.trained, self.trained_on = (
-            (generator.domain, generator.encoders) if isinstance(generator, Model) else (None, [])
-        )
+        self.trained = generator.domain if isinstance(generator, Model) else None
+        self.trained_on = generator.encoders if isinstance(generator, Model) else []
         self.generator = (generator.generator if isinstance(generator, Model) else generator).train()
         self.averaged = copy.deepcopy(self.generator).requires_grad_(False)
         self.features = Features([Pixels()] if encoders is None else encoders)
@@ -131,19 +130,23 @@ class FlowModule(lightning.LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         values, index, chosen = self._unpack(batch)
+        ranks = Ranks(self.global_rank, self.trainer.world_size)
         with seeded(derive(self.seed, "step", self.global_step), self.device):
             problems = 1 if chosen is None else len(chosen)
             latents = torch.randn(self.batch_size // problems * problems, self.latent_dim, device=self.device)
             labels = None if chosen is None else chosen.repeat_interleave(self.batch_size // problems)
-            mine = self._share(len(latents))
+            mine = ranks.share(len(latents))
             particles = self._particles(self, latents[mine], None if labels is None else labels[mine])
             noise = self.flow.noise(self.global_step, self._total_steps)
             errors = []
-            for x, every_x, y in zip(particles, self._gather(particles, len(latents)), self._real(values, index)):
+            # The witness couples the whole batch, so it sees every rank's particles.
+            for x, every_x, y in zip(
+                particles, ranks.gather(particles, len(latents)), self._real(values, index, ranks)
+            ):
                 xs, ys = (rearrange(block, "(c n) g d -> c g n d", c=problems) for block in (every_x, y))
                 target = self.flow.target(xs, ys, beta=noise / math.sqrt(x.shape[-1]))
                 errors.append((x - rearrange(target, "c g n d -> (c n) g d")[mine]).square().sum() / x.shape[1])
-        return torch.stack(errors).mean() * self.trainer.world_size / len(latents)  # DDP averages over ranks
+        return torch.stack(errors).mean() * ranks.count / len(latents)  # DDP averages over ranks
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         values = self._unpack(batch)[0]
@@ -234,44 +237,23 @@ class FlowModule(lightning.LightningModule):
         if self.trainer.world_size > 1:  # such a loader gives each rank its own part of the batch
             values = self.trainer.strategy.all_gather(values).flatten(0, 1)
         if self.domain is None:
-            self.domain = describe_values(
-                Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy())
-            )
+            self.domain = loaders.describe_batch(values)
             self._check_generator()
-        if self.domain.is_images:
-            values = values.reshape(-1, *self.domain.shape) / (255 if values.dtype == torch.uint8 else 1)
-        else:
-            values = torch.from_numpy(self.domain.standardise(values.cpu().numpy())).to(self.device)
+        values = loaders.to_network_units(values, self.domain)
         if not self.features.scaling:
-            if self.domain.is_images and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
-                raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
-            self.features.calibrate([values.float()])
-        return values.float(), None, None
+            self.features.calibrate([values])
+        return values, None, None
 
     def _encoded(self, latents: Tensor, labels: Tensor | None) -> list[Tensor]:
         return self.features(_as_shown(generate(self.generator, latents, labels)))
 
     @torch.no_grad()
-    def _real(self, values: Tensor, index: Tensor | None) -> list[Tensor]:
+    def _real(self, values: Tensor, index: Tensor | None, ranks: Ranks) -> list[Tensor]:
         if self.features.table and index is not None:
             return self.features.look_up(index)
-        if len(values) < self.trainer.world_size:
+        if len(values) < ranks.count:
             return self.features(values)
-        return self._gather(self.features(values[self._share(len(values))]), len(values))
-
-    def _share(self, rows: int) -> slice:
-        rank, ranks = self.global_rank, self.trainer.world_size
-        return slice(rows * rank // ranks, rows * (rank + 1) // ranks)
-
-    def _gather(self, blocks: list[Tensor], rows: int) -> list[Tensor]:
-        """The whole batch, detached, from each rank's share of it. The witness must see all of it."""
-        if self.trainer.world_size == 1:
-            return [block.detach() for block in blocks]
-        widths = [block[0].numel() for block in blocks]
-        whole = blocks[0].new_zeros(rows, sum(widths))
-        whole[self._share(rows)] = torch.cat([block.detach().flatten(1) for block in blocks], dim=1)
-        torch.distributed.all_reduce(whole)
-        return [part.unflatten(1, block.shape[1:]) for part, block in zip(whole.split(widths, 1), blocks)]
+        return ranks.gather(self.features(values[ranks.share(len(values))]), len(values))
 
 
 def _as_shown(samples: Tensor) -> Tensor:

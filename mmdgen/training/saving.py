@@ -41,10 +41,12 @@ class Saver(lightning.Callback):
         self.folder, self.every_seconds, self.fingerprint = folder, every_seconds, fingerprint
         self.signal, self._received, self._saved_at = 0, 0, time.monotonic()
 
-    def on_train_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):  # this replaces Lightning's, which exits 0 unsaved
+    def on_fit_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._receive)
-        self._saved_at = time.monotonic()
+        # Lightning's own SIGTERM handler exits 0 without saving, and hangs several ranks by starting a
+        # broadcast. It has no switch, and replacing it afterwards would leave a gap.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
     def _receive(self, number: int, frame: Any) -> None:
         if number == self._received == signal.SIGINT and not torch.distributed.is_initialized():

@@ -1,0 +1,22 @@
+"""Batches from a loader that is not one of ours: points ``(n, d)``, or images ``(n, c, h, w)``."""
+
+import torch
+from torch import Tensor
+
+from mmdgen.data.samples import Samples
+from mmdgen.errors import InputError
+from mmdgen.nets.domain import Domain
+
+
+def describe_batch(values: Tensor) -> Domain:
+    """The domain of a loader's samples, as far as one batch shows it."""
+    if values.ndim > 2 and values.dtype != torch.uint8 and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
+        raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
+    return Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy()).describe()
+
+
+def to_network_units(values: Tensor, domain: Domain) -> Tensor:
+    """A loader's batch as the generator should make it."""
+    if domain.is_images:
+        return values.reshape(-1, *domain.shape).float() / (255 if values.dtype == torch.uint8 else 1)
+    return torch.from_numpy(domain.standardise(values.cpu().numpy())).to(values.device)
