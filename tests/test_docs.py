@@ -1,0 +1,61 @@
+"""The examples and the manual say what the code does."""
+
+import dataclasses
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from commands import mmdgen
+
+from mmdgen.cli.settings import Settings, TrainerSettings
+
+pytestmark = pytest.mark.usefixtures("workdir")
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("checkpoints/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_in_a_page_runs_and_its_assertions_hold(page):
+    exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {"__name__": "snippet"})
+
+
+def test_the_configs_in_the_pages_resolve(workdir):
+    (workdir / "photos").mkdir()
+    (workdir / "mine.py").write_text("from mmdgen.kernels import Laplace\nclass Rough(Laplace): pass")
+    for text in (block for page in PAGES for block in blocks(page, "yaml")):
+        Path("run.yaml").write_text(text)
+        assert mmdgen("train", "--config", "run.yaml", "--dry-run") == 0, text
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+                assert anchor.replace("-", " ") in headings, (page, anchor)
+
+
+def test_every_setting_is_described():
+    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    names = [field.name for field in dataclasses.fields(Settings) if field.name != "trainer"]
+    names += [f"trainer.{field.name}" for field in dataclasses.fields(TrainerSettings)]
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("name", ["custom_kernel", "plain_loop", "own_trainer"])
+def test_an_example_lowers_the_mmd(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    before, after = re.search(r"fell from (\S+) to (\S+)", capsys.readouterr().out).groups()
+    assert float(after) < float(before) / 10
+
+
+def test_the_sampling_example_writes_its_picture(workdir):
+    runpy.run_path(str(ROOT / "examples/sample_checkpoint.py"), run_name="__main__")
+    assert (workdir / "fashion.png").stat().st_size > 20_000
