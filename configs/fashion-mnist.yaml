@@ -7,7 +7,6 @@ steps: 70000
 batch_size: 128
 real_batch_size: 256
 clusters: 320
-lr: 0.002
 ema: 0.999
 generator:
   init_args: {latent_dim: 64, hidden: 256, width: 64}

@@ -1,10 +1,10 @@
 # Images on a CPU: a small network, and features that need no download
 version: 1
-steps: 20000
+steps: 15000
 batch_size: 64
 real_batch_size: 128
 clusters: 160
-lr: 0.005
+lr: 0.002
 generator:
   class_path: mmdgen.nets.ConvNet
 encoders:

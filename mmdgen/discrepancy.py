@@ -1,12 +1,12 @@
 """The squared maximum mean discrepancy."""
 
-import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
 from mmdgen.heads.base import as_samples
 from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor
 from mmdgen.sums import kernel_sum
+from mmdgen.sums.precision import full_precision
 
 
 def mmd2(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool = False) -> Tensor:
@@ -39,5 +39,5 @@ def _within(kernel: Kernel, x: Tensor, unbiased: bool) -> Tensor:
     mean = kernel_sum(kernel, x, x, x.new_full((n,), 1 / (n - unbiased)), skip_own=unbiased or radial).mean(-1)
     if unbiased or not radial:
         return mean
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x.device):
         return mean + radial_value(kernel, x.new_zeros(1) + sq_dist_floor(kernel, x.dtype))[0] / n

@@ -42,7 +42,7 @@ def load(model: str | Path, generator: type[nn.Module] | nn.Module | None = None
         domain = Domain(**header["domain"])
         network = _build(header["generator"], generator, weights, path)
         network.load_state_dict(weights)
-        _check_domain(domain)
+        _check_domain(domain, header["generator"]["args"])
         return Model(network, domain, list(header["encoders"])).eval()
     except InputError:
         raise
@@ -130,12 +130,14 @@ def _check_version(header: Any, path: Path) -> None:
         raise InputError(f"'{path}' has format version {version}; this mmdgen reads {FORMAT_VERSION}. Upgrade mmdgen.")
 
 
-def _check_domain(domain: Domain) -> None:
+def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
     columns = 0 if domain.is_images else domain.shape[0]
     if (
         domain.dtype not in ("uint8", "float32", "float64")
         or math.prod(domain.shape) != math.prod(domain.row_shape)
         or (len(domain.mean), len(domain.scale)) != (columns, columns)
+        or arguments.get("shape", domain.shape) != domain.shape
+        or arguments.get("num_classes", len(domain.label_weights)) != len(domain.label_weights)
         or len(domain.classes) > len(domain.label_weights)
     ):
         raise ValueError("its description of the data contradicts itself")

@@ -78,11 +78,13 @@ def test_autocast_changes_nothing(dtype, device):
     assert ref.error(gradient, ref.gradient("laplace", 0.5, x, x, y)) < 1e-5
 
 
-def test_a_global_tf32_setting_changes_nothing(device):
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_a_global_matmul_precision_changes_nothing(precision, device):
     x, y = ref.samples(600, device=device)
-    torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision(precision)
     try:
         actual = Exact(Gaussian(0.3))(x, y).grad_at_particles()
+        assert torch.get_float32_matmul_precision() == precision
     finally:
         torch.set_float32_matmul_precision("highest")
     assert ref.error(actual, ref.gradient("gaussian", 0.3, x, x, y)) < 1e-5

@@ -72,6 +72,7 @@ def test_a_saved_model_gives_the_same_samples_and_can_be_trained(model, half, to
         (lambda h: h.pop("format_version"), "not written by mmdgen"),
         (lambda h: h.pop("domain"), "does not fit"),
         (lambda h: h["domain"].update(mean=[]), "contradicts itself"),
+        (lambda h: h["domain"].update(label_weights=[0.2] * 5), "contradicts itself"),
         (lambda h: h["generator"].update({"class": "this.Zen"}), "--generator"),
         (lambda h: h["generator"]["args"].update(width=10**6), "past the limit"),
         (lambda h: h["generator"]["args"].update(depth=10**9), "past the limit"),

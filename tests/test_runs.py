@@ -155,3 +155,5 @@ def test_running_out_of_memory_names_the_setting(monkeypatch, capsys):
     monkeypatch.setattr(FlowModule, "training_step", exhaust)
     assert train("--steps", 2) == 1
     assert "Lower --batch_size (now 32)" in capsys.readouterr().err
+    assert train("--steps", 2, "--batch_size", 16) == 1  # nothing was saved, so the folder takes the new setting
+    assert "(now 16)" in capsys.readouterr().err

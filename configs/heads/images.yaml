@@ -13,8 +13,8 @@ random-features:
   init_args:
     kernel:
       class_path: mmdgen.kernels.Gaussian
-      init_args: {bandwidth: [0.2, 0.4, 1.0]}
-    num_features: 512
+      init_args: {bandwidth: [0.25, 0.8]}
+    num_features: 192
     balance: true
 nystrom:
   class_path: mmdgen.heads.Nystrom

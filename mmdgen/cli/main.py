@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, or a class path
   --head.kernel my.Kernel   a class in a file in the working directory
   --init MODEL              train a model further
-  --size 64  --batch_size 128  --lr 1e-3  --generator.width 64  --trainer.devices 2
+  --size 64  --batch_size 128  --lr 1e-3  --clusters 1  --trainer.devices 2
 
 Repeating a command resumes its run. --dry-run prints every setting."""
 
@@ -91,6 +92,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         list_everything()
         return 0
     args.overrides = overrides
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         module = importlib.import_module(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}")
         return module.run(args) or 0

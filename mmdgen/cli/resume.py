@@ -21,6 +21,8 @@ def check_same_settings(folder: RunFolder, plain: dict[str, Any]) -> None:
     stored = config.read_yaml(folder.config)
     if "preset" not in stored or "out" not in stored:
         raise InputError(f"'{folder.config}' was not written by a run, and would be overwritten. Choose another --out.")
+    if not folder.checkpoint.exists() and not folder.generator.exists():
+        return  # it stopped before its first save, so there is nothing to lose
     old, new = ({k: v for k, v in c.items() if k not in MAY_CHANGE} for c in (stored, plain))
     if found := config.differences(old, new):
         data = config.differences(stored.get("data"), plain["data"], "data")

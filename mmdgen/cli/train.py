@@ -86,7 +86,7 @@ def _fit(trainer: lightning.Trainer, module: FlowModule, data: DataModule, check
     except torch.OutOfMemoryError:
         raise TrainingError(
             f"the GPU ran out of memory. Lower --batch_size (now {module.batch_size}) and --real_batch_size "
-            f"(now {data.batch_size}) in a new --out, or set --feature_cache_mb 0."
+            f"(now {data.batch_size}), or set --feature_cache_mb 0."
         ) from None
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import InputError
+from mmdgen.sums.precision import full_precision
 
 
 def as_samples(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,12 +35,12 @@ class Witness:
 
     def __call__(self, z: Tensor) -> Tensor:
         """``f`` at queries ``(..., q, d)``, with shape ``(..., q)``."""
-        with torch.autocast(z.device.type, enabled=False):
+        with full_precision(z.device):
             return self._value(self._query(z))
 
     def grad(self, z: Tensor) -> Tensor:
         """The gradient of ``f`` at queries ``(..., q, d)``, with the same shape. Not differentiable."""
-        with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
+        with torch.no_grad(), full_precision(z.device):
             return self._gradient(self._query(z))
 
     def grad_at_particles(self, offset: Tensor | None = None) -> Tensor:
@@ -47,7 +48,7 @@ class Witness:
 
         A head's ``leave_out``, ``balance`` and ``equalise`` settings act here and nowhere else.
         """
-        with torch.no_grad(), torch.autocast(self.particles.device.type, enabled=False):
+        with torch.no_grad(), full_precision(self.particles.device):
             return self._force(None if offset is None else offset.to(self.particles.dtype))
 
     def _query(self, z: Tensor) -> Tensor:
@@ -77,7 +78,7 @@ class Head(nn.Module):
 
     def forward(self, x: Tensor, y: Tensor) -> Witness:
         x, y = as_samples(x, y)
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x.device):
             return self.witness(x, y)
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:

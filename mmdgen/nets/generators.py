@@ -84,6 +84,7 @@ class ConvNet(nn.Module):
         hidden: Units in each layer of the trunk.
         depth: Layers in the trunk.
         width: Channels of the first feature map, which is at most 8 pixels a side. They halve as it doubles.
+            By default, 32 for grey images and 64 for colour.
         blocks: Residual blocks at each size, modulated by the trunk. A CPU does best with none.
     """
 
@@ -94,12 +95,13 @@ class ConvNet(nn.Module):
         latent_dim: int = 48,
         hidden: int = 192,
         depth: int = 2,
-        width: int = 32,
+        width: int | None = None,
         blocks: int = 0,
     ) -> None:
         super().__init__()
         if len(shape) != 3:
             raise InputError(f"ConvNet makes images, not samples of shape {list(shape)}. Use MLP for points.")
+        width = (32 if shape[0] == 1 else 64) if width is None else width
         require_positive(width=width, size=min(shape))
         if not 0 <= blocks <= MAX_DEPTH or max(shape) > MAX_SIDE:
             raise InputError(f"ConvNet's limits are {MAX_DEPTH} blocks and {MAX_SIDE} pixels a side.")

@@ -13,6 +13,7 @@ from torch import Tensor
 from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor
 from mmdgen.sums import fused, tiled
 from mmdgen.sums.distances import tiles
+from mmdgen.sums.precision import full_precision
 
 
 def kernel_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False) -> Tensor:
@@ -32,7 +33,7 @@ def kernel_gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: 
     """`kernel_gradient` for several kernels that share their distances, with ``weights[i]`` for ``kernels[i]``."""
     batch, (flat_z, flat_points, _) = _flatten(z.detach(), points.detach(), weights[0])
     each = weights.detach().movedim(0, -2).expand(*batch, -1, -1).reshape(batch.numel(), len(kernels), -1).movedim(1, 0)
-    with torch.no_grad(), torch.autocast(z.device.type, enabled=False):
+    with torch.no_grad(), full_precision(z.device):
         path = fused if fused.wins(kernels, flat_z) else tiled
         return [
             out.reshape(*batch, *z.shape[-2:]) for out in path.gradients(kernels, flat_z, flat_points, each, skip_own)
@@ -83,7 +84,7 @@ class _KernelSum(torch.autograd.Function):
     ) -> Tensor:
         ctx.kernel, ctx.skip_own, ctx.parameters = kernel, skip_own, list(parameters)
         ctx.save_for_backward(z, points, weights)
-        with torch.autocast(z.device.type, enabled=False):
+        with full_precision(z.device):
             return tiled.values(kernel, z, points, weights, skip_own)
 
     @staticmethod
@@ -93,7 +94,7 @@ class _KernelSum(torch.autograd.Function):
         z, points, weights = (tensor.detach() for tensor in ctx.saved_tensors)
         by_z = by_points = by_weights = None
         by_parameters = []
-        with torch.autocast(z.device.type, enabled=False):
+        with full_precision(z.device):
             if ctx.needs_input_grad[2]:
                 by_z = outer[..., None] * kernel_gradient(kernel, z, points, weights, skip_own)
             if ctx.needs_input_grad[3]:
