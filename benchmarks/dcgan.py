@@ -26,7 +26,7 @@ class Generator(nn.Sequential):
 
 
 def train_dcgan(
-    images: Tensor, seconds: float, lr: float = 2e-3, width: int = 16, batch: int = 64
+    images: Tensor, seconds: float, lr: float = 4e-3, width: int = 24, batch: int = 64
 ) -> tuple[Generator, int]:
     """The averaged generator after ``seconds`` on uint8 ``images``, and the steps that it took."""
     generator = Generator(width).to(memory_format=torch.channels_last)

@@ -81,6 +81,12 @@ def test_a_users_point_cloud_gets_its_modes_and_their_weights_in_its_own_units()
         (["--config", "nothing"], "neither a file nor a preset"),
         (["--config", "typo.yaml"], "learning_rate"),
         (["--config", "twice.yaml"], "'lr' is set twice"),
+        (["--config", "empty.yaml"], "is empty"),
+        (["--config", "blank.yaml"], "'lr' has no value"),
+        (["--ema", "null"], "ema"),
+        (["--generator", "null"], "generator"),
+        (["--head", "sinkorn"], "Use exact, random-features"),
+        (["--config", "tab.yaml"], "line 2"),
         (["--config", "newer.yaml"], "config version 2"),
         (["--config", "images"], "ConvNet makes images"),
         (["--stpes", "5"], "--stpes"),
@@ -99,7 +105,8 @@ def test_a_users_point_cloud_gets_its_modes_and_their_weights_in_its_own_units()
 def test_bad_input_gets_one_message_and_leaves_no_folder(arguments, message, workdir, capsys):
     np.save("nan.npy", [0, 1, 2, np.nan])
     np.save("shape.npy", np.zeros((4, 2, 2, 2, 2)))
-    for name, text in {"typo": "learning_rate: 0.1", "twice": "lr: 0.1\nlr: 0.2", "newer": "version: 2"}.items():
+    files = {"typo": "learning_rate: 0.1", "twice": "lr: 0.1\nlr: 0.2", "newer": "version: 2"}
+    for name, text in (files | {"empty": "", "blank": "lr:", "tab": "generator:\n\twidth: 8"}).items():
         Path(f"{name}.yaml").write_text(text)
     assert train(*arguments) == 2
     error = capsys.readouterr().err
@@ -110,9 +117,8 @@ def test_bad_input_gets_one_message_and_leaves_no_folder(arguments, message, wor
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_as_people_type_it(encoding, capsys):
-    text = (
-        "# réglages\r\nlr: 1e-3\r\nconditional: No\r\nnoise: 1e-2\r\nhead:\r\n  kernel:\r\n    bandwidth: [1e-1, 1]\r\n"
-    )
+    text = "# réglages\r\nversion: '1'\r\nlr: 1e-3\r\n"
+    text += "conditional: No\r\nnoise: 1e-2\r\nhead:\r\n  kernel:\r\n    bandwidth: [1e-1, 1]\r\n"
     Path("mine.yaml").write_bytes(text.encode(encoding))
     assert train("--config", "mine.yaml", "--dry-run") == 0
     resolved = yaml.safe_load(capsys.readouterr().out)

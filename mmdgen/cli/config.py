@@ -18,22 +18,24 @@ CONFIG_VERSION = 1
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         keys = [key.value for key, _ in node.value]
-        for i, (key, _) in enumerate(node.value):
-            if key.value in keys[:i]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+        for i, (key, value) in enumerate(node.value):
+            blank = value.tag.endswith(":null") and not value.value
+            if blank or key.value in keys[:i]:
+                problem = f"{key.value!r} {'has no value' if blank else 'is set twice'}"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """A config file as plain data. Nothing in it is imported."""
     try:
-        config = yaml.load(path.read_bytes(), _Loader) or {}  # PyYAML reads byte-order marks itself
+        config = yaml.load(path.read_bytes(), _Loader)  # PyYAML reads byte-order marks itself
     except yaml.YAMLError as error:
-        raise InputError(f"'{path}' is not valid YAML: {error}") from None
+        raise InputError(f"'{path}' cannot be read as settings: {error}") from None
     if not isinstance(config, dict):
-        raise InputError(f"'{path}' must hold lines of the form 'setting: value'.")
+        raise InputError(f"'{path}' is empty, or does not hold lines of the form 'setting: value'.")
     version = config.get("version", CONFIG_VERSION)
-    if version != CONFIG_VERSION:
+    if str(version) != str(CONFIG_VERSION):
         raise InputError(
             f"'{path}' has config version {version!r}; this mmdgen reads {CONFIG_VERSION}. Upgrade mmdgen."
         )
@@ -72,9 +74,13 @@ def new_parser() -> jsonargparse.ArgumentParser:
 def parse(parser: jsonargparse.ArgumentParser, config: dict[str, Any], overrides: list[str]) -> jsonargparse.Namespace:
     """Check a config, with command-line overrides on top, against a parser's types."""
     try:
-        return parser.parse_args(overrides, namespace=parser.parse_object(config))
+        settings = parser.parse_args(overrides, namespace=parser.parse_object(config))
     except jsonargparse.ArgumentError as error:
         raise InputError(f"unknown or wrong setting: {error}") from None
+    for key, default in parser.get_defaults().items(branches=True):
+        if default is not None and settings.get(key) is None:  # jsonargparse lets null through for any type
+            raise InputError(f"{key} cannot be null.")
+    return settings
 
 
 def as_plain(parser: jsonargparse.ArgumentParser, settings: jsonargparse.Namespace) -> dict[str, Any]:

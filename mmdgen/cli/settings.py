@@ -98,15 +98,15 @@ def resolve(args: argparse.Namespace) -> Resolved:
     heads = config.read_yaml(shipped("configs/heads", ".yaml")["images" if images else "points"])
     merged = config.merge(_with_head(_preset(preset), heads), _with_head(own, heads))
     merged = {key: value for key, value in merged.items() if key not in ("version", "data", "out")}
-    if chosen.head and _head_key(chosen.head) in heads:
-        merged["head"] = heads[_head_key(chosen.head)]
-    elif chosen.head:
-        overrides = ["--head", chosen.head, *overrides]
+    if chosen.head:
+        merged["head"] = _head(chosen.head, heads)
 
     parser = config.new_parser()
     parser.add_class_arguments(Settings)
     # The generator is built later, once the data has given it a shape.
-    parser.add_subclass_arguments(nn.Module, "generator", skip={"shape", "num_classes"}, instantiate=False)
+    parser.add_subclass_arguments(
+        nn.Module, "generator", skip={"shape", "num_classes"}, instantiate=False, required=True
+    )
     parsed = config.parse(parser, merged, overrides)
     plain = config.as_plain(parser, parsed)
     return Resolved(
@@ -132,10 +132,16 @@ def _default_preset(images: bool, trainer: Any) -> str:
     return "points" if not images else "images-gpu" if on_gpu else "images"
 
 
-def _head_key(name: str) -> str:
-    return name.removeprefix("mmdgen.heads.").lower().replace("_", "-").replace("randomfeatures", "random-features")
+def _head(name: str, heads: dict[str, Any]) -> dict[str, Any]:
+    """A head by its short name or class name, set up for the kind of data; or any other class."""
+    for key, spec in heads.items():
+        if name.removeprefix("mmdgen.heads.").lower().replace("-", "") == key.replace("-", ""):
+            return spec
+    if "." not in name:
+        raise InputError(f"there is no head {name!r}. Use {', '.join(heads)}, or a class as module.Class.")
+    return {"class_path": name}
 
 
 def _with_head(settings: dict[str, Any], heads: dict[str, Any]) -> dict[str, Any]:
     name = settings.get("head")
-    return settings | {"head": heads.get(_head_key(name), name)} if isinstance(name, str) else settings
+    return settings | {"head": _head(name, heads)} if isinstance(name, str) else settings
