@@ -145,9 +145,9 @@ def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, 
         (x, y), pairs, found = clouds(problems, n, dim, device), 2 * problems * n * n, {}
         expected = dense(x.double(), y.double(), queries=64)
         for name, (function, matrices) in methods.items():
-            too_slow = per_pair.get((name, dim), 0) * pairs > (budget if name != "mmdgen" else 8 * budget)
-            if too_slow or 4 * pairs * matrices > 0.7 * free or (dim > 384 and name in LIBRARIES[1:]):
-                continue  # at 2,048 dimensions KeOps spends minutes compiling
+            too_slow = per_pair.get((name, dim), 0) * pairs > (budget if name != "mmdgen" else 6 * budget)
+            if too_slow or 4 * pairs * matrices > 0.7 * free:
+                continue
             function(*((x, y) if device == "cuda" else (x[:, :32], y[:, :32])))  # compiles
             seconds, memory, result = measure(lambda: function(x, y), device)  # noqa: B023
             found[name] = seconds, memory, ((result[:, :64] - expected).norm() / expected.norm()).item()
@@ -187,7 +187,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--sizes", type=int, nargs="+", default=[256, 4096, 32768, 65536])
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 64, 384, 2048])
-    parser.add_argument("--budget", type=float, default=8.0, help="seconds that one call of a peer may take")
+    parser.add_argument("--budget", type=float, default=5.0, help="seconds that one call of a peer may take")
     parser.add_argument("--details", action="store_true", help="memory and error at every size")
     parser.add_argument("--no-scaling", action="store_true", help="leave out random features and mmd2")
     args = parser.parse_args()
