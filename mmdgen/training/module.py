@@ -100,7 +100,7 @@ class FlowModule(lightning.LightningModule):
         if self.trained:
             data.follow(self.trained)
         self.domain = data.domain
-        problems = min(np.count_nonzero(self.domain.label_weights), data.problems_per_step)
+        problems = min(sum(weight > 0 for weight in self.domain.label_weights), data.problems_per_step)
         if self.batch_size < 2 * problems:
             raise InputError(f"batch_size is {self.batch_size}, but {problems} problems a step need {2 * problems}.")
         self._check_generator()
