@@ -27,7 +27,7 @@ def test_witness_matches_its_definition(name, dim, dtype, tolerance, device):
 
 @pytest.mark.parametrize("dim", [3, 8])
 def test_many_ragged_tiles_give_the_same_answer(dim, device):
-    x, y = ref.samples(dim, n=700, m=611, device=device)
+    x, y = ref.samples(dim, n=800, m=711, device=device)
     assert len(list(distances.blocks(x[None].cpu(), torch.cat([x, y])[None]))) > 4
     offset = 0.01 * torch.randn_like(x)
     expected = ref.gradient("laplace", 0.5, ref.array(x) + ref.array(offset), x, y)

@@ -48,7 +48,7 @@ class Tile:
 def blocks(z: Tensor, points: Tensor) -> Iterator[tuple[slice, slice, slice]]:
     """Cut ``(problems, queries, points)`` into blocks that fit a CPU's cache or fill a GPU."""
     (problems, queries, dim), count = z.shape, points.shape[1]
-    size = 2**25 if z.device.type != "cpu" else 2**17 if dim <= 16 else 2**18 if dim <= 128 else 2**21
+    size = 2**25 if z.device.type != "cpu" else 2**18 if dim <= 128 else 2**21
     columns = min(count, max(int((2 * size) ** 0.5), size // max(queries, 1)))
     rows = max(1, min(queries, size // columns))
     sizes = zip((problems, queries, count), (max(1, size // (rows * columns)), rows, columns))
