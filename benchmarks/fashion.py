@@ -14,9 +14,9 @@ from pathlib import Path
 
 import lightning
 import torch
+from assemble import build, plain_trainer
 from dcgan import train_dcgan
 from judge import Judge, trained_judge
-from runs import build, plain_trainer
 
 import mmdgen
 from mmdgen import pictures

@@ -12,7 +12,7 @@ import tempfile
 import time
 
 import numpy as np
-from runs import build, plain_trainer
+from assemble import build, plain_trainer
 
 ANGLES = np.arange(8) * np.pi / 4
 MODES = {

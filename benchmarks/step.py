@@ -11,8 +11,8 @@ from collections import defaultdict
 
 import lightning
 import torch
+from assemble import build, plain_trainer
 from einops import rearrange
-from runs import build, plain_trainer
 
 from mmdgen.data import DataModule
 from mmdgen.nets.model import generate
