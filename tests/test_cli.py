@@ -134,6 +134,13 @@ def test_every_preset_resolves_to_an_mmd_head_with_noise(preset, capsys):
     assert resolved["noise"]["init_args"]["beta"] > 0
 
 
+@pytest.mark.filterwarnings("error")
+def test_another_kernel_keeps_the_presets_bandwidths(capsys):
+    assert train("--head.kernel", "Matern", "--head.kernel.nu", 2.5, "--dry-run") == 0
+    kernel = yaml.safe_load(capsys.readouterr().out)["head"]["init_args"]["kernel"]
+    assert kernel == {"class_path": "mmdgen.kernels.Matern", "init_args": {"bandwidth": [0.03, 0.12, 2.0], "nu": 2.5}}
+
+
 def test_the_saved_config_repeats_the_run(workdir):
     assert (
         train(

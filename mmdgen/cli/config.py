@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,8 @@ def new_parser() -> jsonargparse.ArgumentParser:
 def parse(parser: jsonargparse.ArgumentParser, config: dict[str, Any], overrides: list[str]) -> jsonargparse.Namespace:
     """Check a config, with command-line overrides on top, against a parser's types."""
     try:
-        settings = parser.parse_args(overrides, namespace=parser.parse_object(config))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about jsonargparse 5
+            settings = parser.parse_args(overrides, namespace=parser.parse_object(config))
     except jsonargparse.ArgumentError as error:
         raise InputError(f"unknown or wrong setting: {error}") from None
     for key, default in parser.get_defaults().items(branches=True):
