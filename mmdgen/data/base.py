@@ -149,7 +149,9 @@ class DataModule(lightning.LightningDataModule):
     def batches(self, device: torch.device) -> "Batches":
         """The training batches. On a GPU with room for it, the data moves there once."""
         values = self.samples.values
-        if device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+        fits = device.type == "cuda" and values.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+        # A GPU draws other batches than a CPU does, so all ranks must decide alike.
+        if self.trainer.strategy.reduce_boolean_decision(fits) if self.trainer else fits:
             resident = torch.cat([self._stored(chunk).to(device) for _, chunk in chunks(values)])
             return Batches(self, resident)
         return Batches(self, None)
@@ -176,10 +178,8 @@ class Batches:
         self.by_label = torch.from_numpy(data.split[0][data.train_labels.argsort(kind="stable")]).to(self.device)
         self.counts = torch.from_numpy(counts).to(self.device)
         self.starts = self.counts.cumsum(0) - self.counts
-        self.problems, self.labelled = (
-            min(data.problems_per_step, int((counts > 0).sum())),
-            bool(data.domain.label_weights),
-        )
+        self.problems = min(data.problems_per_step, int((counts > 0).sum()))
+        self.labelled = bool(data.domain.label_weights)
         # Every class gets the same attention, however small; within it, a cluster gets its share.
         classes = np.arange(len(counts)) // data.domain.labels_per_class
         self.chances = torch.from_numpy(counts / np.bincount(classes, counts).clip(1)[classes]).to(self.device)

@@ -79,7 +79,6 @@ class _ExactWitness(Witness):
         density = kernel_totals(kernels, self.points, self.particles, skip_own=True)
         density[..., : self.n] *= self.n / (self.n - 1)
         # The floor bounds the weight of an outlier. A kernel with negative values has no density, and gets 1.
-        emphasis = (
-            density.clamp_min(0) + 1e-6 * density.mean(-1, keepdim=True).clamp_min(1e-20)
-        ) ** -self.head.equalise
+        floor = 1e-6 * density.mean(-1, keepdim=True).clamp_min(1e-20)
+        emphasis = (density.clamp_min(0) + floor) ** -self.head.equalise
         return emphasis / emphasis.mean(-1, keepdim=True)

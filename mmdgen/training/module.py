@@ -121,7 +121,8 @@ class FlowModule(lightning.LightningModule):
             rows = len(data.samples.values)
             budget = torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 512e6
             budget = budget if self.feature_cache_mb is None else 1e6 * self.feature_cache_mb
-            if self.features.table_bytes(rows) <= budget and rows < (self._total_steps or math.inf) * data.batch_size:
+            fits = self.trainer.strategy.reduce_boolean_decision(self.features.table_bytes(rows) <= budget)
+            if fits and rows < (self._total_steps or math.inf) * data.batch_size:
                 with self.trainer.precision_plugin.forward_context():
                     self.features.tabulate(self._chunks(data, np.arange(rows)), rows)
 
