@@ -1,4 +1,4 @@
-# The shipped fashion-mnist checkpoint: conditional, an hour on one core
+# The shipped fashion-mnist checkpoint (conditional; 75 minutes on one core)
 version: 1
 preset: images
 data: fashion-mnist

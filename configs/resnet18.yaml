@@ -1,4 +1,4 @@
-# Images, with the features of ResNet-18 added (downloads 47 MB; several times slower a step)
+# Images, with the features of ResNet-18 added (downloads 47 MB)
 version: 1
 preset: images
 encoders:

@@ -1,4 +1,4 @@
-# The same at the paper's size (half an hour)
+# Figure 1 at the paper's size (half an hour)
 version: 1
 experiment: student-teacher
 dim: 50
