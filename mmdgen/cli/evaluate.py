@@ -11,6 +11,7 @@ from mmdgen.cli.sources import open_source
 from mmdgen.errors import InputError
 from mmdgen.metrics import ImageScorer, load_network, score_points
 from mmdgen.metrics.networks import STANDARD
+from mmdgen.metrics.reports import check_shape
 
 _SUBSTITUTE = "inception_v3.tv_in1k"
 
@@ -20,10 +21,7 @@ def run(args: argparse.Namespace) -> None:
     data = open_source(args.data, size=model.domain.square_size, cache_dir=args.cache_dir)
     for note in data.samples.notes:
         print(note, file=sys.stderr)
-    if model.domain.shape != data.domain.shape:
-        raise InputError(
-            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}."
-        )
+    check_shape(model, data)  # before a network is downloaded
     if model.domain.is_images:
         scorer = ImageScorer(_network(args.network, args.weights), data, args.n, args.seed)
         network, scores = scorer.name, scorer(model)

@@ -19,12 +19,16 @@ COPY_RATIO = 1 / 3
 """An image is a copy if its nearest training image is closer than this share of the typical nearest distance."""
 
 
-def _parts(model: Model | None, data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
-    """The reference rows, the held-out rows, and how many samples to score."""
-    if model is not None and model.domain.shape != data.domain.shape:
+def check_shape(model: Model, data: DataModule) -> None:
+    """Refuse a model whose samples cannot be compared with the data."""
+    if model.domain.shape != data.domain.shape:
         raise InputError(
             f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}."
         )
+
+
+def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
+    """The reference rows, the held-out rows, and how many samples to score."""
     train, held = data.split
     if len(held) < 4:
         raise InputError(
@@ -38,7 +42,8 @@ def _parts(model: Model | None, data: DataModule, n: int | None) -> tuple[np.nda
 
 def score_points(model: Model, data: DataModule, n: int | None = None, seed: int = 0) -> dict[str, Scores]:
     """MMD² and the sliced Wasserstein distance to training points, with the data's columns standardised."""
-    reference, held, n = _parts(model, data, n)
+    check_shape(model, data)
+    reference, held, n = _parts(data, n)
     real = data.rows(reference)
     fake = torch.from_numpy(data.domain.standardise(model.sample(n, seed).cpu().numpy()))
     unit = (2 * np.count_nonzero(data.domain.scale)) ** 0.5  # the distance between two real points
@@ -63,12 +68,12 @@ class ImageScorer:
 
     def __init__(self, network: nn.Module, data: DataModule, n: int | None = None, seed: int = 0) -> None:
         self.network, self.data, self.seed = network.eval(), data, seed
-        self.reference, self.held, self.n = _parts(None, data, n)
+        self.reference, self.held, self.n = _parts(data, n)
         self.name = str(network.name)
 
     def check(self, model: Model) -> None:
         """Refuse a model of another shape, or one that was trained on the scoring network."""
-        _parts(model, self.data, self.n)
+        check_shape(model, self.data)
         if self.name.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
             raise InputError(
                 f"this model is trained on the features of {self.name}, which would flatter it. "
