@@ -56,7 +56,7 @@ class DataModule(lightning.LightningDataModule):
         self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
 
     def load(self) -> Samples:
-        """Read the data. It is called once."""
+        """Read the data. An instance calls this once."""
         raise NotImplementedError(f"{type(self).__name__} must define load().")
 
     @functools.cached_property
@@ -108,7 +108,7 @@ class DataModule(lightning.LightningDataModule):
         for number, name in enumerate(names):
             if not (members := classes == number).any():
                 raise InputError(f"class {name!r} has no training samples.")
-            labels[members] += find_clusters(self.rows, rows[members], each)
+            labels[members] += find_clusters(self.stream, rows[members], each)
         return labels
 
     @property
@@ -140,6 +140,10 @@ class DataModule(lightning.LightningDataModule):
     def rows(self, index: np.ndarray) -> Tensor:
         """Some rows, on the CPU and in the network's units."""
         return _for_network(self._stored(self.samples.values[index]))
+
+    def stream(self, index: np.ndarray, size: int = 128) -> Iterator[Tensor]:
+        """`rows`, ``size`` at a time."""
+        return (self.rows(index[start : start + size]) for start in range(0, len(index), size))
 
     def held_out(self, count: int) -> Batch:
         """Up to ``count`` held-out rows of any class; training rows if hardly any are held out."""

@@ -4,7 +4,7 @@ A generator is continuous, so one latent space must pass through blends on its w
 shirts, and a kernel pushes those away only weakly. Told which cluster to draw from, it need not.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ _ROUNDS = 10
 
 
 @torch.no_grad()
-def find_clusters(read: Callable[[np.ndarray], Tensor], rows: np.ndarray, most: int) -> np.ndarray:
+def find_clusters(stream: Callable[[np.ndarray], Iterator[Tensor]], rows: np.ndarray, most: int) -> np.ndarray:
     """A cluster number below ``most`` for each of some shuffled ``rows``, by k-means.
 
     Images are compared by their `Edges` features.
@@ -27,13 +27,13 @@ def find_clusters(read: Callable[[np.ndarray], Tensor], rows: np.ndarray, most: 
     count = min(most, len(rows) // _ROWS_PER_CLUSTER)
     if count < 2:
         return np.zeros(len(rows), np.int64)
-    first = read(rows[:128])
+    first = next(stream(rows))
     encoder = Edges() if first.ndim == 4 else Pixels()
     if isinstance(encoder, Edges):
         encoder.fit(first)
 
     def encode(some: np.ndarray) -> Tensor:
-        return torch.cat([encoder(read(some[start : start + 128])) for start in range(0, len(some), 128)])
+        return torch.cat([encoder(chunk) for chunk in stream(some)])
 
     points = encode(rows[: max(_FITTED_ROWS, 20 * count)])
     centres = points[:count]

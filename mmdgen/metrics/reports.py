@@ -1,7 +1,7 @@
 """A model's scores against a data set, beside those of the data set's held-out part."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -84,8 +84,11 @@ class ImageScorer:
         """Every score, for the model and for held-out real images."""
         self.check(model)
         self.network.to(next(model.parameters()).device)
-        fake = (model.stream(count, self.seed) for count in (self.n, min(self.n, 2000)))
-        sets = {"generated": tuple(fake), "held_out": (self._rows(self.held), self._rows(self.held[:2000]))}
+        counts = self.n, min(self.n, 2000)  # the second, for the search for copies
+        sets = {
+            "generated": [model.stream(count, self.seed) for count in counts],
+            "held_out": [self.data.stream(self.held[:count], 256) for count in counts],
+        }
         nearest = {name: self._nearest_training_image(few) for name, (_, few) in sets.items()}
         typical = nearest["held_out"].median()
         return {
@@ -105,14 +108,11 @@ class ImageScorer:
 
     @functools.cached_property
     def _real(self) -> Tensor:
-        return self._features(self._rows(self.reference))
+        return self._features(self.data.stream(self.reference, 256))
 
     @property
     def _device(self) -> torch.device:
         return next(self.network.parameters()).device
-
-    def _rows(self, index: np.ndarray) -> Iterator[Tensor]:
-        return (self.data.rows(index[start : start + 1024]) for start in range(0, len(index), 1024))
 
     @torch.no_grad()
     def _features(self, batches: Iterable[Tensor]) -> Tensor:
@@ -135,5 +135,6 @@ class ImageScorer:
     def _nearest_training_image(self, batches: Iterable[Tensor]) -> Tensor:
         """Root-mean-square pixel distances, each to the nearest of all training images."""
         images = torch.cat(list(batches)).flatten(1).to(self._device)
-        nearest = (torch.cdist(images, rows.flatten(1).to(images)).amin(1) for rows in self._rows(self.data.split[0]))
+        training = self.data.stream(self.data.split[0], 1024)
+        nearest = (torch.cdist(images, rows.flatten(1).to(images)).amin(1) for rows in training)
         return functools.reduce(torch.minimum, nearest) / images.shape[1] ** 0.5

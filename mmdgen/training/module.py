@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,7 @@ class FlowModule(lightning.LightningModule):
             fits = self.trainer.strategy.reduce_boolean_decision(self.features.table_bytes(rows) <= budget)
             if fits and rows < (self._total_steps or math.inf) * data.batch_size:
                 with self.trainer.precision_plugin.forward_context():
-                    self.features.tabulate(self._chunks(data, np.arange(rows)), rows)
+                    self.features.tabulate((chunk.to(self.device) for chunk in data.stream(np.arange(rows))), rows)
 
     def on_validation_start(self) -> None:
         self._prepare()
@@ -213,10 +213,8 @@ class FlowModule(lightning.LightningModule):
         if isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
             self.check(data)
             if not self.features.scaling:
-                self.features.calibrate(list(self._chunks(data, data.split[0][:_CALIBRATION_ROWS])))
-
-    def _chunks(self, data: DataModule, index: np.ndarray) -> Iterator[Tensor]:
-        return (data.rows(index[start : start + 128]).to(self.device) for start in range(0, len(index), 128))
+                chunks = data.stream(data.split[0][:_CALIBRATION_ROWS])
+                self.features.calibrate([chunk.to(self.device) for chunk in chunks])
 
     @torch.no_grad()
     def _check_generator(self) -> None:
