@@ -1,16 +1,16 @@
-# Images on a GPU, in the features of DINOv2 (downloads 88 MB)
+# Colour images on a GPU, in the features of DINOv2 (downloads 88 MB)
 version: 1
-preset: images
+preset: photos
 steps: 10000
 batch_size: 1024
 real_batch_size: 2048
+problems_per_step: 16
 clusters: 100
-lr: 0.001
 ema: 0.998
 generator:
-  class_path: mmdgen.nets.ConvNet
-  init_args: {latent_dim: 128, hidden: 192, depth: 3, width: 224, blocks: 3}
+  init_args: {latent_dim: 128, hidden: 512, width: 512}
 encoders:
+  - class_path: mmdgen.nets.Pixels
   - class_path: mmdgen.nets.Timm
     init_args: {name: vit_small_patch14_dinov2.lvd142m, size: 98, stages: [2, 5, 8, 11], groups: [mean, spread, cells]}
 report_every: 1000

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Data, a file or a setting cannot be used. The message names the cause and the remedy."""
 
 
+class DownloadError(InputError):
+    """A pretrained network is neither in the cache nor within reach."""
+
+
 class TrainingError(RuntimeError):
     """A run cannot go on. The message says what to try."""
 

@@ -43,7 +43,8 @@ class NoisyFlow:
     def update(self, x: Tensor, y: Tensor, beta: float) -> Tensor:
         """One update at a given noise level."""
         witness = self.head(x, y)
-        offset = beta * torch.randn_like(witness.particles) if beta else None
+        # Drawing into strided memory, as a batch of groups has, is several times slower.
+        offset = beta * torch.randn_like(witness.particles, memory_format=torch.contiguous_format) if beta else None
         return torch.add(witness.particles, witness.grad_at_particles(offset), alpha=-self.step_size)
 
     def step(self, x: Tensor, y: Tensor) -> Tensor:

@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
 from mmdgen.nets.domain import Domain
-from mmdgen.nets.generators import MLP, ConvNet
+from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.model import Model
 from mmdgen.resources import shipped
 
 FORMAT_VERSION = 1
 MAX_PARAMETERS = 2_000_000_000
-_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet)}
+_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet)}
 
 
 def load(model: str | Path, generator: type[nn.Module] | nn.Module | None = None) -> Model:

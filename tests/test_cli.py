@@ -2,9 +2,11 @@ import csv
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from commands import mmdgen, same_weights, train
@@ -153,7 +155,21 @@ def test_the_saved_config_repeats_the_run(workdir):
 
 
 @pytest.fixture
-def pictures(workdir):
+def hub(monkeypatch):
+    """Stands in for the model hub: networks come with random weights, or not at all once it is switched off."""
+    create_model, state = timm.create_model, SimpleNamespace(online=True)
+
+    def fetch(name, pretrained, **options):
+        if not state.online:
+            raise OSError("no network")
+        return create_model(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", fetch)
+    return state
+
+
+@pytest.fixture
+def pictures(workdir, hub):
     for i in range(6):
         (folder := workdir / "my [red] photos" / ("cats" if i % 2 else "dögs")).mkdir(parents=True, exist_ok=True)
         Image.fromarray(RNG.integers(256, size=(18, 22, 3), dtype=np.uint8)).save(folder / f"{i}.png")
@@ -175,7 +191,7 @@ def test_a_small_folder_trains_conditionally_and_samples_in_every_form(pictures,
         )
         == 0
     )
-    assert capsys.readouterr().out.startswith("my [red] photos: 6 colour images of 22x18 in 2 classes; preset images")
+    assert capsys.readouterr().out.startswith("my [red] photos: 6 colour images of 22x18 in 2 classes; preset photos")
     assert list(Path("run/tensorboard").glob("events.*"))
     for out in ("grid.png", "many/", "array.npy", "walk.gif"):
         assert mmdgen("sample", "run", "-n", 5, "--class", "dögs", "--out", out) == 0
@@ -189,6 +205,38 @@ def test_a_small_folder_trains_conditionally_and_samples_in_every_form(pictures,
         assert mmdgen("sample", "run", *arguments) == 2
     assert train("--data", pictures, "--steps", 1, "--init", "run", "--lr", 1e-9, "--out", "further") == 0
     torch.testing.assert_close(load("further").sample(5, seed=0, label=1).movedim(1, -1), expected)
+
+
+def test_the_kind_of_data_chooses_the_preset(pictures, capsys):
+    Path("scans").mkdir()
+    for i, image in enumerate(grey := RNG.integers(256, size=(40, 16, 16), dtype=np.uint8)):
+        Image.fromarray(image).convert("RGB").save(f"scans/{i}.jpg")
+    Path("scans/0.jpg").write_bytes(b"")
+    arrays = {"grey": grey, "one": grey[..., None], "rgb": np.stack([grey, ~grey, grey], -1), "rows": grey[:, 0]}
+    for name, array in arrays.items():
+        np.save(name, array)
+    expected = {
+        "photos": [pictures, "cifar10", "rgb.npy"],
+        "images": ["scans", "fashion-mnist", "grey.npy", "one.npy"],
+        "points": ["ring", "rows.npy"],
+    }
+    for preset, sources in expected.items():
+        for source in sources:
+            assert train("--data", source, "--dry-run") == 0
+            assert yaml.safe_load(capsys.readouterr().out)["preset"] == preset, source
+
+
+def test_offline_a_chosen_preset_gives_way_and_says_so_but_a_named_or_begun_one_does_not(pictures, hub, capsys):
+    assert train("--data", pictures, "--steps", 1, "--out", "begun") == 0
+    hub.online = False
+    for arguments in (["--out", "begun"], ["--out", "named", "--config", "photos"]):
+        assert train("--data", pictures, "--steps", 2, *arguments) == 2
+        assert capsys.readouterr().err.startswith("error: could not download convnext_atto")
+    assert train("--data", pictures, "--steps", 1, "--out", "offline") == 0
+    assert "Using preset images" in capsys.readouterr().err
+    hub.online = True
+    assert train("--data", pictures, "--steps", 2, "--out", "offline") == 0
+    assert "preset images; cpu, float32\nresuming from step 1" in capsys.readouterr().out
 
 
 MINE = """

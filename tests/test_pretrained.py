@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 import mmdgen
 from mmdgen import InputError, pretrained
-from mmdgen.nets import MLP, ConvNet, Edges, Model, Timm
+from mmdgen.nets import MLP, ConvNet, Edges, Model, PhotoNet, Timm
 from mmdgen.nets.domain import Domain
 from mmdgen.resources import shipped
 
@@ -24,9 +24,9 @@ def model():
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (1, 28, 28), (3, 32, 32), (3, 45, 30), (3, 128, 128), (1, 8, 8)])
-@pytest.mark.parametrize("blocks", [0, 1])
-def test_the_convolutional_generator_makes_any_size_sample_by_sample(shape, blocks):
-    generator, latents = ConvNet(shape, hidden=16, blocks=blocks), torch.randn(3, 48)
+@pytest.mark.parametrize("kind, options", [(ConvNet, {}), (ConvNet, {"blocks": 1}), (PhotoNet, {})])
+def test_an_image_generator_makes_any_size_sample_by_sample(shape, kind, options):
+    generator, latents = kind(shape, latent_dim=48, hidden=16, **options), torch.randn(3, 48)
     images = generator(latents)
     assert images.shape == (3, *shape)
     torch.testing.assert_close(generator(latents[:1]), images[:1])
@@ -43,14 +43,8 @@ def test_a_sample_depends_on_the_seed_and_its_position_alone(model):
 
 
 def test_a_class_by_name_or_number(model):
-    assert [model.domain.class_number(label) for label in ("7", "cat", "Cat", 1, "1", np.int64(0))] == [
-        0,
-        1,
-        1,
-        1,
-        1,
-        0,
-    ]
+    numbers = [model.domain.class_number(label) for label in ("7", "cat", "Cat", 1, "1", np.int64(0))]
+    assert numbers == [0, 1, 1, 1, 1, 0]
     for label in (7, -1, "dog"):
         with pytest.raises(InputError, match="0 7, 1 Cat"):
             model.sample(1, label=label)
@@ -141,6 +135,8 @@ def test_a_timm_encoder_from_a_local_file(name, size, stages, tmp_path):
     torch.testing.assert_close(encoder(images[:1])[0], blocks[0][:1], atol=1e-4, rtol=1e-3)
     assert torch.autograd.grad(blocks[-1].square().sum(), images)[0].abs().sum() > 0
     assert not any(p.requires_grad for p in encoder.parameters())
+    (cells,) = Timm(name, size, stages[-1:], ["cells"], grid=99, weights=str(weights))(images)
+    assert cells.shape[1] == {"test_resnet": 4 * 4, "test_vit": 3 * 3}[name]  # no position is counted twice
     with pytest.raises(InputError, match="cannot give stages"):
         Timm(name, size, [99], weights=str(weights))
     with pytest.raises(InputError, match="no weights file"):

@@ -98,7 +98,7 @@ def instantiate(parser: jsonargparse.ArgumentParser, settings: jsonargparse.Name
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, InputError):
             cause = cause.__cause__ or cause.__context__
-        raise InputError(str(cause or error)) from None
+        raise (cause or InputError(str(error))) from None
 
 
 def import_class(path: str, base: type) -> type:

@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import Logger
 from torch import nn
 
 from mmdgen.cli import config
-from mmdgen.cli.sources import Source, holds_images, source_name
+from mmdgen.cli.sources import Kind, Source, kind_of, source_name
 from mmdgen.errors import InputError
 from mmdgen.heads import Head
 from mmdgen.resources import shipped
@@ -74,8 +74,11 @@ class Resolved:
         return config.instantiate(self.parser, self.parsed)
 
 
-def resolve(args: argparse.Namespace) -> Resolved:
-    """Lay the user's file over a preset, and the command line over both."""
+def resolve(args: argparse.Namespace, can_download: bool = True) -> Resolved:
+    """Lay the user's file over a preset, and the command line over both.
+
+    Without ``can_download``, the data chooses among the presets that need no pretrained network.
+    """
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, prog="mmdgen train")
     early.add_argument("--head")
     early.add_argument("--trainer.accelerator", dest="accelerator")
@@ -91,11 +94,11 @@ def resolve(args: argparse.Namespace) -> Resolved:
     own = config.merge(config.merge(_preset(named) if named else {}, own), given)
     data: Source = own.pop("data", None) or "ring"
     data = data if isinstance(data, dict) else str(data)
-    images = holds_images(data)
+    kind = kind_of(data)
     out = str(own.pop("out", None) or Path("runs") / source_name(data))
-    preset = named or _recorded_preset(RunFolder(out)) or _default_preset(images, own.get("trainer"))
+    preset = named or _recorded_preset(RunFolder(out)) or _default_preset(kind, own.get("trainer"), can_download)
 
-    heads = config.read_yaml(shipped("configs/heads", ".yaml")["images" if images else "points"])
+    heads = config.read_yaml(shipped("configs/heads", ".yaml")["points" if kind == "points" else "images"])
     merged = config.merge(_with_head(_preset(preset), heads), _with_head(own, heads))
     merged = {key: value for key, value in merged.items() if key not in ("version", "data", "out")}
     if chosen.head:
@@ -127,9 +130,11 @@ def _recorded_preset(folder: RunFolder) -> str | None:
     return config.read_yaml(folder.config).get("preset") if folder.config.is_file() else None
 
 
-def _default_preset(images: bool, trainer: Any) -> str:
+def _default_preset(kind: Kind, trainer: Any, can_download: bool) -> str:
+    if kind == "colour" and can_download:
+        return "photos"
     on_gpu = torch.cuda.is_available() and not (isinstance(trainer, dict) and trainer.get("accelerator") == "cpu")
-    return "points" if not images else "images-gpu" if on_gpu else "images"
+    return "points" if kind == "points" else "images-gpu" if on_gpu else "images"
 
 
 def _head(name: str, heads: dict[str, Any]) -> dict[str, Any]:

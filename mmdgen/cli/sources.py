@@ -2,15 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mmdgen.cli.config import import_class
 from mmdgen.data import ArrayDataModule, DataModule, ImageDataModule, ToyDataModule
 from mmdgen.data.arrays import read_npy
+from mmdgen.data.folders import has_colour
 from mmdgen.errors import InputError
 from mmdgen.resources import DATA_SETS, TOYS
 
 Source = str | dict[str, Any]
+Kind = Literal["points", "grey", "colour"]
 
 
 def open_source(
@@ -39,12 +41,15 @@ def open_source(
     raise InputError(f"there is no file or folder '{source}', and it is not one of: {', '.join([*TOYS, *DATA_SETS])}.")
 
 
-def holds_images(source: Source) -> bool:
-    """Whether a source is images, reading as little of it as possible."""
+def kind_of(source: Source) -> Kind:
+    """What a source holds, reading as little of it as possible."""
     data = open_source(source)
-    if type(data) is ArrayDataModule and isinstance(source, str):
-        return read_npy(Path(source).expanduser()).ndim > 2
-    return isinstance(data, ImageDataModule) or data.samples.values.ndim > 2
+    if type(data) is ImageDataModule:
+        folder = Path(data.source).expanduser()
+        return "colour" if (has_colour(folder) if folder.is_dir() else source == "cifar10") else "grey"
+    mapped = type(data) is ArrayDataModule and isinstance(source, str)
+    shape = (read_npy(Path(str(source)).expanduser()) if mapped else data.samples.values).shape
+    return "points" if len(shape) < 3 else "colour" if shape[3:] in ((3,), (4,)) else "grey"
 
 
 def source_name(source: Source) -> str:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import shlex
 import signal
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import yaml
 from mmdgen import pretrained
 from mmdgen.cli import assembly, resume, settings, sources
 from mmdgen.data import DataModule
-from mmdgen.errors import InputError, TrainingError, require_positive
+from mmdgen.errors import DownloadError, InputError, TrainingError, require_positive
 from mmdgen.run_folder import RunFolder
 from mmdgen.training import FlowModule
 from mmdgen.training.monitor import Monitor
@@ -24,10 +25,21 @@ from mmdgen.training.saving import Saver
 def run(args: argparse.Namespace) -> int:
     assembly.prepare_process()
     resolved = settings.resolve(args)
-    plain, folder = resolved.plain, RunFolder(resolved.plain["out"])
     if args.dry_run:
-        print(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump(resolved.plain, sort_keys=False, allow_unicode=True), end="")
         return 0
+    try:
+        return _train(resolved)
+    except DownloadError as error:
+        offline = settings.resolve(args, can_download=False)
+        if offline.plain["encoders"] == resolved.plain["encoders"]:  # they were asked for, or the run began with them
+            raise
+        print(f"warning: {error} Using preset {offline.plain['preset']}, which blurs photographs.", file=sys.stderr)
+        return _train(offline)
+
+
+def _train(resolved: settings.Resolved) -> int:
+    plain, folder = resolved.plain, RunFolder(resolved.plain["out"])
     require_positive(**{key: plain[key] for key in ("steps", "report_every", "real_batch_size")})
     folder.check_usable()
     resume.check_same_settings(folder, plain)

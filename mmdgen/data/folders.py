@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import warnings
 from collections import Counter
@@ -53,6 +54,18 @@ def read_folder(folder: Path, size: int | None, fallback_size: int, cache: Path)
             raise InputError("\n".join([problem, *notes]))
         values = np.memmap(pixels, np.uint8, "r", shape=(len(names), *found["shape"]))
     return Samples(values, *_labels(names), notes=notes)
+
+
+def has_colour(folder: Path, looked_at: int = 32) -> bool:
+    """Whether any of a few pictures, spread evenly over a folder, is not grey."""
+    names = _find_pictures(folder)
+    with warnings.catch_warnings(action="ignore"):
+        pictures = (decode(folder / name, (8, 8)) for name in names[:: math.ceil(len(names) / looked_at)])
+        return not all(isinstance(pixels, str) or _is_grey(pixels) for pixels in pictures)
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return bool((pixels == pixels[..., :1]).all())
 
 
 def _find_pictures(folder: Path) -> list[str]:
@@ -121,7 +134,7 @@ def _decode_all(folder: Path, names: list[str], size: tuple[int, int], path: Pat
             if isinstance(result, str):
                 unreadable[name] = result
             else:
-                grey = grey and bool((result == result[..., :1]).all())
+                grey = grey and _is_grey(result)
                 file.write(result.tobytes())
         if grey:  # keep every third byte, in place
             total, block = file.tell(), 3 * 2**22

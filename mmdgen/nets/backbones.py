@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import InputError
+from mmdgen.errors import DownloadError, InputError
 
 
 class Backbone(nn.Module):
@@ -33,8 +33,10 @@ class Backbone(nn.Module):
                 options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
             self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
         except Exception as error:  # the hub client, the file readers and timm share no error type
-            source = f"from '{weights}'" if weights else "from the hub; offline, give a local weights file"
-            raise InputError(f"could not load {name} {source} ({' '.join(str(error).split())[:200]}).") from None
+            reason = " ".join(str(error).split())[:200]
+            if weights:
+                raise InputError(f"could not load {name} from '{weights}' ({reason}).") from None
+            raise DownloadError(f"could not download {name} ({reason}). Offline, give a local weights file.") from None
         self.size = size or defaults.input_size[-1]
         self.mean: Tensor
         self.std: Tensor

@@ -88,7 +88,7 @@ class Timm(nn.Module):
         stages: Which stages or blocks to read, counted from 0. By default, the last.
         groups: What each stage gives: its ``mean`` over positions, their standard deviation
             (``spread``), and a group for each cell of a grid (``cells``).
-        grid: Cells a side.
+        grid: Cells a side, or as many as a stage has positions if that is fewer.
         weights: A local file, in place of the Hugging Face hub.
     """
 
@@ -131,6 +131,5 @@ class Timm(nn.Module):
     def _pool(self, feature_map: Tensor, kind: str) -> Tensor:
         if kind == "spread":
             return (feature_map.var((2, 3), correction=0) + 1e-6).sqrt()[:, None]
-        return rearrange(
-            functional.adaptive_avg_pool2d(feature_map, self.grid if kind == "cells" else 1), "n c h w -> n (h w) c"
-        )
+        cells = min(self.grid if kind == "cells" else 1, feature_map.shape[2])
+        return rearrange(functional.adaptive_avg_pool2d(feature_map, cells), "n c h w -> n (h w) c")

@@ -9,14 +9,31 @@ from itertools import pairwise
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
 
 MAX_DEPTH, MAX_SIDE = 64, 512
 
 
+def _with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) -> Tensor:
+    if (labels is None) != (classes is None):
+        raise InputError("the generator's num_classes must be the number of the data's labels, or 0 if it has none.")
+    return x if classes is None else x + classes(labels)
+
+
+def _doublings(name: str, shape: list[int], start: int) -> tuple[int, list[int]]:
+    """How often a feature map of at most ``start`` pixels a side must double to cover an image, and that map's size."""
+    if len(shape) != 3:
+        raise InputError(f"{name} makes images, not samples of shape {list(shape)}. Use MLP for points.")
+    if not 0 < min(shape) <= max(shape) <= MAX_SIDE:
+        raise InputError(f"{name}'s limits are 1 and {MAX_SIDE} pixels a side, but the shape is {list(shape)}.")
+    count = max(1, math.ceil(math.log2(max(shape[1:]) / start)))
+    return count, [math.ceil(side / 2**count) for side in shape[1:]]
+
+
 class _Trunk(nn.Module):
-    """Fully connected layers with ReLU. A class adds its own bias to each."""
+    """Fully connected layers with ReLU. A class adds its own bias to the first."""
 
     def __init__(self, latent_dim: int, width: int, depth: int, num_classes: int) -> None:
         super().__init__()
@@ -30,15 +47,8 @@ class _Trunk(nn.Module):
         self.classes = nn.Embedding(num_classes, width) if num_classes else None
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
-        if (labels is None) != (self.classes is None):
-            raise InputError(
-                "the generator's num_classes must be the number of the data's labels, or 0 if it has none."
-            )
         for i, layer in enumerate(self.layers):
-            x = layer(x)
-            if i == 0 and self.classes is not None:
-                x = x + self.classes(labels)
-            x = x.relu()
+            x = (layer(x) if i else _with_labels(layer(x), self.classes, labels)).relu()
         return x
 
 
@@ -99,12 +109,11 @@ class ConvNet(nn.Module):
         blocks: int = 0,
     ) -> None:
         super().__init__()
-        if len(shape) != 3:
-            raise InputError(f"ConvNet makes images, not samples of shape {list(shape)}. Use MLP for points.")
+        doublings, self.first_map = _doublings("ConvNet", shape, start=8)
         width = (32 if shape[0] == 1 else 64) if width is None else width
-        require_positive(width=width, size=min(shape))
-        if not 0 <= blocks <= MAX_DEPTH or max(shape) > MAX_SIDE:
-            raise InputError(f"ConvNet's limits are {MAX_DEPTH} blocks and {MAX_SIDE} pixels a side.")
+        require_positive(width=width)
+        if not 0 <= blocks <= MAX_DEPTH:
+            raise InputError(f"ConvNet's limits are 0 and {MAX_DEPTH} blocks, but it was given {blocks}.")
         self.shape, self.latent_dim = list(shape), latent_dim
         self.init_args = dict(
             shape=self.shape,
@@ -115,8 +124,6 @@ class ConvNet(nn.Module):
             width=width,
             blocks=blocks,
         )
-        doublings = max(1, math.ceil(math.log2(max(shape[1:]) / 8)))
-        self.first_map = [math.ceil(side / 2**doublings) for side in shape[1:]]
         channels = [max(min(width, 16), width >> i) for i in range(doublings)]
         self.trunk = _Trunk(latent_dim, hidden, depth, num_classes)
         self.project = nn.Linear(hidden, math.prod(self.first_map) * width)
@@ -153,4 +160,49 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         scale, shift = self.modulate(code)[..., None, None].chunk(2, dim=1)
         branch = self.first(x * (x.float().square().mean(1, keepdim=True) + 1e-6).rsqrt().to(x.dtype))
-        return x + self.second(nn.functional.silu(torch.addcmul(shift, branch, 1 + scale)))
+        return x + self.second(functional.silu(torch.addcmul(shift, branch, 1 + scale)))
+
+
+class PhotoNet(nn.Module):
+    """A generator of photographs of any size: normalised convolutions, each after a nearest-neighbour doubling.
+
+    It costs more than `ConvNet`, whose pixel shuffles leave a grid that pretrained encoders hardly see.
+
+    Args:
+        shape: ``[channels, height, width]``.
+        num_classes: How many labels it takes (classes or clusters); 0 for none.
+        latent_dim: The width of the input.
+        hidden: Units in each of the two layers before the first feature map.
+        width: Channels of that map, which is at most 4 pixels a side. They halve as it doubles, and end at 16.
+    """
+
+    def __init__(
+        self, shape: list[int], num_classes: int = 0, latent_dim: int = 64, hidden: int = 256, width: int = 128
+    ) -> None:
+        super().__init__()
+        doublings, self.first_map = _doublings("PhotoNet", shape, start=4)
+        require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
+        self.shape, self.latent_dim = list(shape), latent_dim
+        self.init_args = dict(
+            shape=self.shape, num_classes=num_classes, latent_dim=latent_dim, hidden=hidden, width=width
+        )
+        self.embed = nn.Linear(latent_dim, hidden)
+        nn.init.kaiming_normal_(self.embed.weight, nonlinearity="linear")  # latents and labels start equally strong
+        self.classes = nn.Embedding(num_classes, hidden) if num_classes else None
+        self.project = nn.Sequential(
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
+        )
+        channels = [*(max(min(width, 16), width >> i) for i in range(doublings)), 16]
+        self.upsample = nn.Sequential()
+        for a, b in pairwise(channels):
+            self.upsample.extend(
+                [nn.GroupNorm(1, a), nn.LeakyReLU(0.2), nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, padding=1)]
+            )
+        self.out = nn.Sequential(nn.LeakyReLU(0.2), nn.Conv2d(16, shape[0], 3, padding=1))
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        x = self.project(_with_labels(self.embed(latents), self.classes, labels))
+        x = self.upsample(x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2))
+        return self.out(x)[..., : self.shape[1], : self.shape[2]].float().sigmoid()
