@@ -6,6 +6,7 @@ batch_size: 1024
 real_batch_size: 2048
 problems_per_step: 16
 clusters: 100
+lr: 0.001
 ema: 0.998
 generator:
   init_args: {latent_dim: 128, hidden: 512, width: 512}

@@ -5,9 +5,10 @@ batch_size: 32
 real_batch_size: 96
 problems_per_step: 4
 clusters: 40
-lr: 0.001
+lr: 0.002
 generator:
   class_path: mmdgen.nets.PhotoNet
+  init_args: {latent_dim: 16}
 encoders:
   - class_path: mmdgen.nets.Pixels
   - class_path: mmdgen.nets.Timm
