@@ -51,6 +51,7 @@ def test_under_a_plain_trainer_with_its_checkpoints_and_validation(tmp_path, mon
     assert loaded.sample(2000).mean(0).tolist() == pytest.approx([5, -3], abs=0.3)
 
 
+@pytest.mark.filterwarnings("error:Found .* in eval mode")
 def test_with_the_users_own_loader_in_the_users_units():
     points = torch.randn(2000, 2) * torch.tensor([1e-3, 1e3]) + torch.tensor([1.0, 0.0])
     module = FlowModule(MLP(2, width=32), flow(), batch_size=128)

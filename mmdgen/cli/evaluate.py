@@ -4,6 +4,8 @@ import argparse
 import json
 import sys
 
+from rich.console import Console
+from rich.text import Text
 from torch import nn
 
 from mmdgen.cli.sample import open_model
@@ -24,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
     check_shape(model, data)  # before a network is downloaded
     if model.domain.is_images:
         scorer = ImageScorer(_network(args.network, args.weights), data, args.n, args.seed)
-        network, scores = scorer.name, scorer(model)
+        with Console(stderr=True).status(Text(f"scoring {scorer.n:,} samples with {scorer.name}")):
+            network, scores = scorer.name, scorer(model)
     else:
         network, scores = None, score_points(model, data, args.n, args.seed)
     if args.json:
@@ -34,10 +37,11 @@ def run(args: argparse.Namespace) -> None:
     if network:
         labels |= {key: f"{key} ({network})" for key in ("frechet", "kid", "precision", "recall")}
         labels |= {"frechet": "FID", "kid": "KID"} if network == STANDARD else {}
-    print(f"{'':<36}{'generated':>12}{'held-out real':>16}")
+    width = max(map(len, labels.values()))
+    print(f"{'':<{width}}{'generated':>12}{'held-out real':>16}")
     for key, label in labels.items():
         style = "d" if key == "samples" else ".4g"
-        print(f"{label:<36}{scores['generated'][key]:>12{style}}{scores['held_out'][key]:>16{style}}")
+        print(f"{label:<{width}}{scores['generated'][key]:>12{style}}{scores['held_out'][key]:>16{style}}")
     if scores["generated"]["samples"] != scores["held_out"]["samples"]:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")
 

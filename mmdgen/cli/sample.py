@@ -42,9 +42,8 @@ def run(args: argparse.Namespace) -> None:
         if suffix == ".gif":
             pictures.save_animation(_walk(model, n, args.seed, args.label), out)
         else:
-            pictures.save_picture(
-                (pictures.image_grid if images else pictures.point_plot)(torch.cat(list(batches))), out
-            )
+            draw = pictures.image_grid if images else pictures.point_plot
+            pictures.save_picture(draw(torch.cat(list(batches))), out)
     else:
         raise InputError(f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, or a folder with a / at its end.")
     print(f"wrote {n:,} sample{'s' * (n > 1)} to {out}")
@@ -70,11 +69,9 @@ def _write_array(model: Model, batches: Iterator[torch.Tensor], n: int, out: Pat
 
 def _walk(model: Model, n: int, seed: int, label: str | None) -> Iterator[Image.Image]:
     """Each sample goes round a great circle, on which every latent is as likely as the first."""
-    blocks = list(model.inputs(2 * n, seed, label))
-    start, towards = torch.cat([latents for latents, _ in blocks]).chunk(2)
-    labels = (
-        torch.cat([labels for _, labels in blocks if labels is not None])[:n] if model.domain.label_weights else None
-    )
+    latent_blocks, label_blocks = zip(*model.inputs(2 * n, seed, label))
+    start, towards = torch.cat(latent_blocks).chunk(2)
+    labels = torch.cat(label_blocks)[:n] if model.domain.label_weights else None
     first = model.decode(start, labels)
     for frame in range(_WALK_FRAMES):
         angle = 2 * math.pi * frame / _WALK_FRAMES

@@ -6,7 +6,6 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Any
 
 import lightning
 import torch
@@ -18,7 +17,7 @@ from mmdgen.data import DataModule
 from mmdgen.errors import DownloadError, InputError, TrainingError, require_positive
 from mmdgen.run_folder import RunFolder
 from mmdgen.training import FlowModule
-from mmdgen.training.monitor import Monitor
+from mmdgen.training.monitor import Monitor, Scorer
 from mmdgen.training.saving import Saver
 
 
@@ -80,10 +79,10 @@ def _train(resolved: settings.Resolved) -> int:
     return 0
 
 
-def _scorer(network: str | None, data: DataModule, module: FlowModule) -> Any:
+def _scorer(network: str | None, data: DataModule, module: FlowModule) -> Scorer | None:
     if network is None:
         return None
-    from mmdgen.metrics import ImageScorer, load_network
+    from mmdgen.metrics import ImageScorer, load_network  # slow to import, and most runs do without
 
     if not data.domain.is_images:
         raise InputError("score_network is for images. Points are scored by the held-out MMD².")

@@ -68,7 +68,6 @@ def fit_images(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     out = np.empty((len(values), *size, 3 if colour else 1), np.uint8)
     for i, image in enumerate(values):
         pixels = image if image.dtype == np.uint8 else (image * 255).round().astype(np.uint8)
-        out[i] = fit_picture(Image.fromarray(pixels if colour else pixels.reshape(image.shape[:2])), size)[
-            ..., : out.shape[3]
-        ]
+        picture = Image.fromarray(pixels if colour else pixels.reshape(image.shape[:2]))
+        out[i] = fit_picture(picture, size)[..., : out.shape[3]]
     return out

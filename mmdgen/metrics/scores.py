@@ -43,9 +43,8 @@ def precision_recall(fake: Tensor, real: Tensor, neighbours: int = 3) -> tuple[f
     def covered(points: Tensor, by: Tensor) -> float:
         k = min(neighbours, len(by) - 1) + 1  # each point is its own nearest neighbour
         radii = torch.cat([torch.cdist(part, by).topk(k, largest=False).values[:, -1] for part in by.split(1024)])
-        return (
-            torch.cat([(torch.cdist(part, by) <= radii).any(1) for part in points.split(1024)]).double().mean().item()
-        )
+        inside = torch.cat([(torch.cdist(part, by) <= radii).any(1) for part in points.split(1024)])
+        return inside.double().mean().item()
 
     fake, real = fake.double(), real.double()
     return covered(fake, real), covered(real, fake)

@@ -71,9 +71,11 @@ class Domain:
         """The number of a class that is given by name or number. A name wins over a number."""
         if not self.classes:
             raise InputError("this generator has no classes. Train one with --conditional true.")
-        for names in (self.classes, [name.casefold() for name in self.classes]):
-            if isinstance(label, str) and (wanted := label if names is self.classes else label.casefold()) in names:
-                return names.index(wanted)
+        if isinstance(label, str):
+            if label in self.classes:
+                return self.classes.index(label)
+            if label.casefold() in (folded := [name.casefold() for name in self.classes]):
+                return folded.index(label.casefold())
         if str(label).isdecimal() and int(label) < len(self.classes):
             return int(label)
         listed = ", ".join(f"{i} {name}" for i, name in enumerate(self.classes[:50]))

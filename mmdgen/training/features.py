@@ -46,9 +46,8 @@ class Features(nn.Module):
                         f"the {type(encoder).__name__} features of the real samples are constant or not finite."
                     )
                 # What hardly varies, such as a blank corner, must not be magnified without bound.
-                each = (
-                    1 / deviation.clamp_min(0.1 * deviation.mean()) if getattr(encoder, "standardise", False) else 1.0
-                )
+                floored = deviation.clamp_min(0.1 * deviation.mean())
+                each = 1 / floored if getattr(encoder, "standardise", False) else 1.0
                 spread = 2**0.5 * (each * deviation).norm(dim=-1, keepdim=True)
                 self.scaling.append((centre, each / spread.clamp_min(0.1 * spread.max())))
 

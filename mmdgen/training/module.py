@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -109,6 +110,8 @@ class FlowModule(lightning.LightningModule):
                 encode(encoder, data.rows(data.split[0][:2]).to(self.device))
 
     def on_fit_start(self) -> None:
+        # The encoders and the averaged generator are meant to be in that mode.
+        warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
         self._prepare()
         if self.trainer.accumulate_grad_batches != 1:
             raise InputError("accumulating gradients does not make a larger batch for this loss. Raise batch_size.")

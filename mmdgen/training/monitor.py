@@ -16,6 +16,8 @@ from mmdgen.nets import Model
 from mmdgen.run_folder import RunFolder
 from mmdgen.training.module import FlowModule
 
+Scorer = Callable[[Model], dict[str, float]]
+
 _COLLAPSED, _DIVERGED = 0.05, 100.0  # distances between generated samples, where the data's is 1
 _SETTLING_STEPS = 200  # a new generator may start out nearly constant
 _ADVICE = "Lower --lr, include a wide bandwidth (about 1) in the kernel, or try --trainer.precision 32-true."
@@ -33,9 +35,7 @@ class Monitor(lightning.Callback):
         history: One row for each report. It is stored in the checkpoint.
     """
 
-    def __init__(
-        self, folder: RunFolder, data: DataModule, every: int, scorer: Callable[[Model], dict[str, float]] | None = None
-    ) -> None:
+    def __init__(self, folder: RunFolder, data: DataModule, every: int, scorer: Scorer | None = None) -> None:
         self.folder, self.every, self.scorer = folder, every, scorer
         self.held_out = data.held_out(512 if data.domain.is_images else 2000).values
         self.label = "held-out MMD²" if len(data.split[1]) >= 2 else "training MMD²"
