@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
         offline = settings.resolve(args, can_download=False)
         if offline.plain["encoders"] == resolved.plain["encoders"]:  # they were asked for, or the run began with them
             raise
-        print(f"warning: {error} Using preset {offline.plain['preset']}, which blurs photographs.", file=sys.stderr)
+        instead = f"Using preset {offline.plain['preset']}, which is far worse on photographs."
+        print(f"warning: {error}\n{instead}", file=sys.stderr)
         return _train(offline)
 
 

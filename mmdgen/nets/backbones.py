@@ -33,7 +33,7 @@ class Backbone(nn.Module):
                 options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
             self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
         except Exception as error:  # the hub client, the file readers and timm share no error type
-            reason = " ".join(str(error).split())[:200]
+            reason = " ".join(str(error).split()).partition(". ")[0][:200]
             if weights:
                 raise InputError(f"could not load {name} from '{weights}' ({reason}).") from None
             raise DownloadError(f"could not download {name} ({reason}). Offline, give a local weights file.") from None
