@@ -13,7 +13,7 @@ encoders:
   - class_path: mmdgen.nets.Pixels
   - class_path: mmdgen.nets.Timm
     init_args: {name: convnext_atto.d2_in1k, size: 64, stages: [1, 2, 3], groups: [cells], grid: 4}
-head:  # no leave_out: the slightly weaker repulsion gives up some variety for clearer objects
+head:  # no leave_out: the slightly weaker repulsion draws samples towards what is typical
   class_path: mmdgen.heads.Exact
   init_args:
     kernel:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from commands import mmdgen
+from PIL import Image
 
 from mmdgen.cli.settings import Settings, TrainerSettings
 
@@ -26,6 +27,7 @@ def test_the_python_in_a_page_runs_and_its_assertions_hold(page):
 
 def test_the_configs_in_the_pages_resolve(workdir):
     (workdir / "photos").mkdir()
+    Image.new("RGB", (8, 8), "red").save(workdir / "photos" / "red.png")
     (workdir / "mine.py").write_text("from mmdgen.kernels import Laplace\nclass Rough(Laplace): pass")
     for text in (block for page in PAGES for block in blocks(page, "yaml")):
         Path("run.yaml").write_text(text)
