@@ -1,4 +1,4 @@
-# Images on a GPU: the images preset with a larger network and batch
+# Grey images on a GPU: the images preset with a larger network and batch
 version: 1
 preset: images
 batch_size: 512

@@ -1,4 +1,4 @@
-# Images on a CPU: a small network, and features that need no download
+# Grey images on a CPU: a small network, and features that need no download
 version: 1
 steps: 15000
 batch_size: 64

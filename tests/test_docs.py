@@ -5,6 +5,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from commands import mmdgen
 from PIL import Image
@@ -32,6 +33,14 @@ def test_the_configs_in_the_pages_resolve(workdir):
     for text in (block for page in PAGES for block in blocks(page, "yaml")):
         Path("run.yaml").write_text(text)
         assert mmdgen("train", "--config", "run.yaml", "--dry-run") == 0, text
+
+
+@pytest.mark.parametrize("name", ["fashion-mnist", "cifar10"])
+def test_the_readmes_samples_are_what_its_commands_give(name):
+    command = re.search(rf"`mmdgen (sample {name} .*?)`", PAGES[0].read_text(encoding="utf-8"))[1]
+    assert mmdgen(*command.split()) == 0
+    made, shown = (np.asarray(Image.open(path), int) for path in ("samples.png", ROOT / f"docs/images/{name}.png"))
+    assert np.abs(made - shown).max() <= 2  # levels of 255, for another machine's rounding
 
 
 def test_links_lead_somewhere():
