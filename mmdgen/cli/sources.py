@@ -44,9 +44,9 @@ def open_source(
 def kind_of(source: Source) -> Kind:
     """What a source holds, reading as little of it as possible."""
     data = open_source(source)
-    if type(data) is ImageDataModule:
+    if isinstance(data, ImageDataModule):
         folder = Path(data.source).expanduser()
-        return "colour" if (has_colour(folder) if folder.is_dir() else source == "cifar10") else "grey"
+        return "colour" if (has_colour(folder) if folder.is_dir() else data.source == "cifar10") else "grey"
     mapped = type(data) is ArrayDataModule and isinstance(source, str)
     shape = (read_npy(Path(str(source)).expanduser()) if mapped else data.samples.values).shape
     return "points" if len(shape) < 3 else "colour" if shape[3:] in ((3,), (4,)) else "grey"

@@ -166,7 +166,7 @@ class _Block(nn.Module):
 class PhotoNet(nn.Module):
     """A generator of photographs of any size: normalised convolutions, each after a nearest-neighbour doubling.
 
-    It costs more than `ConvNet`, whose pixel shuffles leave a grid that pretrained encoders hardly see.
+    It costs more than `ConvNet`, and in return has no pixel shuffle, which leaves a fine grid on photographs.
 
     Args:
         shape: ``[channels, height, width]``.
