@@ -90,6 +90,7 @@ def main() -> None:
         for seed in args.seeds:
             if not row or row.startswith(("--", "dcgan")):
                 model, steps = train(shlex.split(row), seed, args.seconds, data)
+                scorer.check(model)  # a row may not be judged by its own encoder
                 found = {key.partition("[")[0]: value for key, value in scorer.for_logging(model).items()}
                 show(row or "default", seed, steps, found)
             else:
