@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmdgen.errors import require_positive
 from mmdgen.heads import Head
+from mmdgen.heads.base import as_samples
 from mmdgen.schedules import Constant, Schedule
+from mmdgen.sums.precision import full_precision
 
 
-class NoisyFlow:
+class NoisyFlow(nn.Module):
     """The update ``x <- x - step_size * grad f(x + beta * u)`` of Arbel et al. (2019).
 
     ``u`` is standard normal, from torch's global generator. Only the query is noised: the witness
@@ -34,6 +36,7 @@ class NoisyFlow:
     """
 
     def __init__(self, head: Head, step_size: float = 1.0, noise: float | Schedule = 0.0, updates: int = 1) -> None:
+        super().__init__()
         require_positive(step_size=step_size, updates=updates)
         self.head, self.step_size, self.updates = head, step_size, updates
         self.noise = noise if isinstance(noise, Schedule) else Constant(noise)
@@ -49,30 +52,44 @@ class NoisyFlow:
 
     def step(self, x: Tensor, y: Tensor) -> Tensor:
         """One update at the schedule's next noise level. Returns the moved particles."""
+        self._observe(x, y)
         return self.update(x, y, self._next_beta(x, y))
 
     def run(self, x: Tensor, y: Tensor, steps: int, callback: Callable[[int, Tensor], None] | None = None) -> Tensor:
         """Make ``steps`` updates. After each, ``callback`` gets their number so far and the particles."""
         self.calls = 0
         for step in range(steps):
+            self._observe(x, y)
             x = self.update(x, y, self._next_beta(x, y, total=steps))
             if callback is not None:
                 callback(step + 1, x)
         return x
 
-    def target(self, x: Tensor, y: Tensor, beta: float | None = None) -> Tensor:
-        """Where ``updates`` updates take the particles. A given ``beta`` overrides the schedule."""
+    def target(self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None) -> Tensor:
+        """Where ``updates`` updates take the particles.
+
+        Args:
+            beta: Overrides the schedule.
+            labels: For the head's `observe`.
+        """
+        self._observe(x, y, labels)
         beta = self._next_beta(x, y) if beta is None else beta
         for _ in range(self.updates):
             x = self.update(x, y, beta)
         return x
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None) -> Tensor:
         """``mean |x - target|²``, with the target detached.
 
         With no noise and one update, its gradient is that of ``step_size * MMD²``.
         """
-        return (x - self.target(x, y)).square().sum(-1).mean()
+        error = x - self.target(x, y, beta, labels)
+        return error.square().sum() / error.shape[:-1].numel()
+
+    def _observe(self, x: Tensor, y: Tensor, labels: Tensor | None = None) -> None:
+        if self.head.has_state:
+            with full_precision(x.device):
+                self.head.observe(*as_samples(x.detach(), y.detach()), labels)
 
     def _next_beta(self, x: Tensor, y: Tensor, total: int | None = None) -> float:
         @torch.no_grad()

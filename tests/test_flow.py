@@ -100,3 +100,23 @@ def test_the_adaptive_schedule_takes_the_largest_level_that_passes():
     assert schedule(5, 100, lambda beta: 0.0) == 1.0
     assert schedule(10, 100, lambda beta: 0.0) == 0.0
     assert schedule(80, 100, lambda beta: 1e9) == 0.0
+
+
+class Remembering(Exact):
+    def __init__(self):
+        super().__init__(KERNEL)
+        self.register_buffer("seen", torch.zeros(()))
+
+    def observe(self, x, y, labels=None):
+        assert not x.requires_grad
+        self.seen += 1
+
+
+def test_a_head_observes_once_a_step_and_its_state_is_the_flows(x_y):
+    x, y = x_y[0].requires_grad_(), x_y[1]
+    flow = NoisyFlow(Remembering(), updates=3)
+    flow.head(x, y).grad(x)
+    flow.loss(x, y)
+    flow.step(x, y)
+    flow.run(x, y, steps=4)
+    assert flow.state_dict() == {"head.seen": 6}

@@ -73,8 +73,24 @@ class Witness:
 class Head(nn.Module):
     """Turns particles ``x`` ``(..., n, d)`` and data ``y`` ``(..., m, d)`` into a `Witness`.
 
-    Leading dimensions are independent problems. A subclass writes `witness`.
+    Leading dimensions are independent problems. A subclass writes `witness`, which changes nothing.
+    A head with a memory keeps it in buffers, and changes it in `fit` and `observe` alone.
     """
+
+    @property
+    def has_state(self) -> bool:
+        """Whether the head remembers what it is shown, and so cannot serve two feature spaces at once."""
+        return type(self).fit is not Head.fit or type(self).observe is not Head.observe
+
+    def fit(self, y: Tensor) -> None:
+        """Learn from real samples ``(..., m, d)``. Training calls this once, before its first step."""
+
+    def observe(self, x: Tensor, y: Tensor, labels: Tensor | None = None) -> None:
+        """Update the head's state. A flow calls this once a step, with detached samples, before any witness.
+
+        Args:
+            labels: In training, the class or cluster of each problem along the first dimension.
+        """
 
     def forward(self, x: Tensor, y: Tensor) -> Witness:
         x, y = as_samples(x, y)
