@@ -4,22 +4,20 @@
     python benchmarks/images.py --data photos/ --seconds 300 "" "--config images" dcgan
 
 Each argument is a row: settings for ``mmdgen train`` (none for the default preset), ``dcgan`` with
-its options, or a model that is already trained. Rows have equal wall time, unless they set ``--steps``.
-``--pixel-noise LENGTH`` at the start of a row moves the noise in front of the encoders.
+its options, or a model that is already trained. Rows have equal wall time, set-up included,
+unless they set ``--steps``. ``--pixel-noise LENGTH`` at the start of a row moves the noise in front of the encoders.
 A trained model is also checked for copies and labels, beside the held-out images.
 """
 
 import argparse
 import shlex
-import time
 from pathlib import Path
 
-import lightning
 import torch
-from assemble import build, plain_trainer
 from dcgan import train_dcgan
 from judge import FashionJudge, PhotoJudge
-from pixel_noise import add_pixel_noise
+from pixel_noise import PixelNoise
+from rows import train_row
 
 import mmdgen
 from mmdgen import pictures
@@ -28,34 +26,18 @@ from mmdgen.metrics import ImageScorer
 from mmdgen.nets import Model
 
 
-class Deadline(lightning.Callback):
-    """Keeps the run's total at the steps that fit the time, so that its schedules end on time too."""
-
-    def __init__(self, seconds: float) -> None:
-        self.end = time.perf_counter() + seconds  # encoding the real images counts
-
-    def on_train_batch_end(self, trainer: lightning.Trainer, *args: object) -> None:
-        now, step = time.perf_counter(), trainer.global_step
-        if step == 1:
-            self.first = now
-        elif step >= 20:
-            trainer.fit_loop.epoch_loop.max_steps = step + max(0, int((self.end - now) * step / (now - self.first)))
-
-
 def train(words: list[str], seed: int, seconds: float, data: ImageDataModule) -> tuple[Model, int]:
     if words[:1] == ["dcgan"]:
         torch.manual_seed(seed)
         options = {key: (float if key == "lr" else int)(value) for key, value in (w.split("=") for w in words[1:])}
-        generator, steps = train_dcgan(data.rows(data.split[0]), seconds, **options)
+        generator, steps = train_dcgan(data.rows(data.partition.train), seconds, **options)
         return Model(generator, data.domain), steps
-    pixel_noise, words = (float(words[1]), words[2:]) if words[:1] == ["--pixel-noise"] else (0, words)
-    own_data, module, chosen = build("--data", data.source, "--seed", str(seed), "--trainer.accelerator", "cpu", *words)
-    if pixel_noise:
-        add_pixel_noise(module, pixel_noise)
-    callbacks = [] if "--steps" in words else [Deadline(seconds)]
-    trainer = plain_trainer(accelerator="cpu", max_steps=chosen.steps, callbacks=callbacks)
-    trainer.fit(module, own_data)
-    return module.model, trainer.global_step
+    callbacks = []
+    if words[:1] == ["--pixel-noise"]:
+        callbacks, words = [PixelNoise(float(words[1]))], words[2:]
+    return train_row(
+        data.source, words, seed=seed, minutes=seconds / 60, device="cpu", trainer={"callbacks": callbacks}
+    )
 
 
 @torch.no_grad()

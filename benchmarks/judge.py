@@ -64,7 +64,7 @@ class PhotoJudge(nn.Module):
 
     @functools.cached_property
     def _ridge(self) -> tuple[Tensor, Tensor]:
-        rows = self.data.split[0][:3000]
+        rows = self.data.partition.train[:3000]
         x = torch.cat([self(chunk) for chunk in self.data.stream(rows)])
         y = nn.functional.one_hot(torch.from_numpy(self.data.samples.labels[rows])).float()
         x = x - (centre := x.mean(0))

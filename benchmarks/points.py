@@ -7,12 +7,12 @@ Each argument is a row: settings for ``mmdgen train``. ``cloud`` has five modes 
 """
 
 import argparse
+import itertools
 import shlex
-import tempfile
 import time
 
 import numpy as np
-from assemble import build, plain_trainer
+from rows import train_row
 
 ANGLES = np.arange(8) * np.pi / 4
 MODES = {
@@ -30,21 +30,18 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     args = parser.parse_intermixed_args()
     print("| row | data | seed | s | modes | within 4 sd | worst weight error | sd in a mode |\n" + "| --- " * 8 + "|")
-    with tempfile.NamedTemporaryFile(suffix=".npy") as cloud:
-        rng = np.random.default_rng(0)
-        np.save(cloud.name, UNITS * rng.normal(MODES["cloud"][rng.choice(5, 5000, p=WEIGHTS)], SPREAD))
-        for row, name, seed in ((r, n, s) for r in args.rows for n in args.data for s in args.seeds):
-            modes, own = MODES[name], name == "cloud"
-            data, module, chosen = build("--data", cloud.name if own else name, "--seed", str(seed), *shlex.split(row))
-            start = time.perf_counter()
-            plain_trainer(accelerator="cpu", max_steps=chosen.steps).fit(module, data)
-            seconds, samples = time.perf_counter() - start, module.model.sample(20_000, seed=0).numpy()
-            distances = np.linalg.norm((samples / UNITS if own else samples)[:, None] - modes, axis=-1)
-            near, wanted = distances < 4 * SPREAD, WEIGHTS if own else 1 / len(modes)
-            found, error = (near.mean(0) > wanted / 4).sum(), np.abs(near.mean(0) - wanted).max()
-            spread = np.sqrt((distances[near] ** 2).mean() / modes.shape[1])
-            cells = f"{seconds:.0f} | {found} of {len(modes)} | {near.mean(0).sum():.1%} | {error:.3f} | {spread:.3f}"
-            print(f"| {row or 'default'} | {name} | {seed} | {cells} |", flush=True)
+    rng = np.random.default_rng(0)
+    cloud = UNITS * rng.normal(MODES["cloud"][rng.choice(5, 5000, p=WEIGHTS)], SPREAD)
+    for row, name, seed in itertools.product(args.rows, args.data, args.seeds):
+        modes, own, start = MODES[name], name == "cloud", time.perf_counter()
+        model, _ = train_row(cloud if own else name, shlex.split(row), seed=seed, device="cpu")
+        seconds, samples = time.perf_counter() - start, model.sample(20_000, seed=0).numpy()
+        distances = np.linalg.norm((samples / UNITS if own else samples)[:, None] - modes, axis=-1)
+        near, wanted = distances < 4 * SPREAD, WEIGHTS if own else 1 / len(modes)
+        found, error = (near.mean(0) > wanted / 4).sum(), np.abs(near.mean(0) - wanted).max()
+        spread = np.sqrt((distances[near] ** 2).mean() / modes.shape[1])
+        cells = f"{seconds:.0f} | {found} of {len(modes)} | {near.mean(0).sum():.1%} | {error:.3f} | {spread:.3f}"
+        print(f"| {row or 'default'} | {name} | {seed} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

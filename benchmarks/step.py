@@ -11,12 +11,11 @@ from collections import defaultdict
 
 import lightning
 import torch
-from assemble import build, plain_trainer
-from einops import rearrange
+from rows import train_row
 
-from mmdgen.data import DataModule
 from mmdgen.nets.model import generate
 from mmdgen.training import FlowModule
+from mmdgen.training.ranks import Ranks
 
 PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -30,11 +29,11 @@ def now(device: torch.device) -> float:
 class Bare:
     """The same networks, features and head, with no framework, seeding, schedule or check."""
 
-    def __init__(self, module: FlowModule, data: DataModule, precision: str) -> None:
-        self.module, self.data, self.dtype = module, data, PRECISIONS[precision]
-        self.problems = min(len(data.domain.label_weights), data.problems_per_step)
+    def __init__(self, module: FlowModule, precision: str) -> None:
+        self.module, self.dtype = module, PRECISIONS[precision]
         self.generator, self.averaged = copy.deepcopy(module.generator), copy.deepcopy(module.averaged)
         self.optimizer = torch.optim.Adam(self.generator.parameters(), 1e-5, fused=True)
+        self.objective = copy.deepcopy(module.objective)
         self.parts: dict[str, float] = defaultdict(float)
 
     def step(self, timed: bool = False) -> None:
@@ -45,24 +44,18 @@ class Bare:
             if timed:
                 self.parts[name] += -last + (last := now(device))
 
-        problems = self.problems
-        labels = (
-            torch.arange(problems, device=device).repeat_interleave(module.batch_size // problems) if problems else None
-        )
+        feed, count = module.feed, module.feed.batches.problems
+        problems = torch.arange(count, device=device) if feed.domain.label_weights else None
+        labels = None if problems is None else problems.repeat_interleave(module.batch_size // count)
         with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
-            index = torch.randint(len(self.data.samples.values), (self.data.batch_size,), device=device)
-            features = module.features
-            real = (
-                features.look_up(index) if features.table else features(self.data.rows(index.cpu().numpy()).to(device))
-            )
+            rows = feed.batches.by_label[torch.randint(len(feed.partition.train), (count * feed.batches.each,))]
+            real = feed.real(rows, Ranks())
             lap("real features")
-            images = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)
+            samples = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)
             lap("generator")
-            particles, loss = features(images.clamp(0, 1)), 0
+            particles = module.space(samples)
             lap("encoders")
-            for blocks in zip(particles, real):
-                x, y = (rearrange(block, "(c n) g d -> c g n d", c=problems or 1) for block in blocks)
-                loss += (x - module.flow.target(x, y, beta=1e-3)).square().sum(-1).mean()
+            loss = self.objective(particles, real, problems, noise=0.05)
             lap("head")
         self.optimizer.zero_grad()
         loss.backward()
@@ -77,11 +70,11 @@ class Bare:
 class Alternate(lightning.Callback):
     """After every block of Lightning's steps, times a block of bare ones, so that both meet the same machine."""
 
-    def __init__(self, data: DataModule, block: int) -> None:
-        self.data, self.block, self.ours, self.theirs = data, block, [], []
+    def __init__(self, block: int) -> None:
+        self.block, self.ours, self.theirs = block, [], []
 
     def on_train_start(self, trainer: lightning.Trainer, module: FlowModule) -> None:
-        self.bare, self.since = Bare(module, self.data, trainer.precision), now(module.device)
+        self.bare, self.since = Bare(module, trainer.precision), now(module.device)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: FlowModule, *args: object) -> None:
         if trainer.global_step % self.block:
@@ -100,16 +93,15 @@ class Alternate(lightning.Callback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--data", default="ring")
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=["32-true"])
     parser.add_argument("--block", type=int, default=40, help="steps in each of the 6 timed blocks")
     args, settings = parser.parse_known_args()
     for precision in args.precisions:
-        data, module, _ = build(*settings)
-        clock = Alternate(data, args.block)
-        trainer = plain_trainer(
-            max_steps=10**6, precision=precision, callbacks=[clock], benchmark=torch.cuda.is_available()
+        clock = Alternate(args.block)
+        train_row(
+            args.data, settings, steps=10**6, report_every=10**6, trainer={"precision": precision, "callbacks": [clock]}
         )
-        trainer.fit(module, data)
         ours, bare = (1e3 * statistics.median(times[1:]) for times in (clock.ours, clock.theirs))
         print(f"{precision}: {ours:.1f} ms a step, bare loop {bare:.1f} ms, so {bare / ours:.0%} of its speed")
         total = sum(clock.bare.parts.values())

@@ -7,15 +7,43 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mmdgen import heads, kernels, schedules, testing
+    from mmdgen import data, heads, kernels, nets, schedules, testing, training
     from mmdgen.discrepancy import mmd2
-    from mmdgen.errors import InputError
+    from mmdgen.errors import InputError, Interrupted, TrainingError
     from mmdgen.flow import NoisyFlow
-    from mmdgen.pretrained import load
+    from mmdgen.formats.model_file import load
+    from mmdgen.run.evaluate import evaluate
+    from mmdgen.run.train import train
 
-__all__ = ["InputError", "NoisyFlow", "heads", "kernels", "load", "mmd2", "schedules", "testing"]
+__version__ = "0.2.0"
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "NoisyFlow",
+    "TrainingError",
+    "data",
+    "evaluate",
+    "heads",
+    "kernels",
+    "load",
+    "mmd2",
+    "nets",
+    "schedules",
+    "testing",
+    "train",
+    "training",
+]
 
-_HOMES = {"InputError": "errors", "NoisyFlow": "flow", "load": "pretrained", "mmd2": "discrepancy"}
+_HOMES = {
+    "InputError": "errors",
+    "Interrupted": "errors",
+    "NoisyFlow": "flow",
+    "TrainingError": "errors",
+    "evaluate": "run.evaluate",
+    "load": "formats.model_file",
+    "mmd2": "discrepancy",
+    "train": "run.train",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -24,3 +52,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return importlib.import_module(f"mmdgen.{name}")
     raise AttributeError(f"module 'mmdgen' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,5 +1,7 @@
 """The errors that the command line reports as a message, without a traceback."""
 
+import signal
+
 
 class InputError(ValueError):
     """Data, a file or a setting cannot be used. The message names the cause and the remedy."""
@@ -11,6 +13,18 @@ class DownloadError(InputError):
 
 class TrainingError(RuntimeError):
     """A run cannot go on. The message says what to try."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run. The same call resumes it.
+
+    Attributes:
+        signal: Which signal it was.
+    """
+
+    def __init__(self, number: int, detail: str) -> None:
+        self.signal = signal.Signals(number)
+        super().__init__(f"stopped by {self.signal.name} {detail}")
 
 
 def require_positive(**values: float) -> None:

@@ -6,7 +6,15 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-_STREAMS = ("weights", "batch", "step", "monitor")
+_STREAMS = (
+    "weights",
+    "batch",
+    "step",
+    "monitor",
+    "networks",
+    "flow",
+    "fit",
+)  # stored runs fix the order: add at the end
 
 
 def derive(seed: int, stream: str, position: int = 0) -> int:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 TOYS = ("ring", "grid", "moons", "spiral", "checkerboard")
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
+RUN_MARK = ".mmdgen-run"
+"""The file that marks a folder as one that a run writes to."""
 
 
 def shipped(folder: str, suffix: str) -> dict[str, Path]:

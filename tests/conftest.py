@@ -1,16 +1,42 @@
-import signal
+import os
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from PIL import Image
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test reaches the model hub
 
 
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """A fresh working directory, for commands that are run in this process."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
     sys.modules.pop("mine", None)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the model hub, until it is switched off."""
+    from hub import fetch
+
+    state = SimpleNamespace(online=True)
+
+    def fetch_if_online(*args, **options):
+        if not state.online:
+            raise OSError("no network")
+        return fetch(*args, **options)
+
+    monkeypatch.setattr("timm.create_model", fetch_if_online)
+    return state
+
+
+@pytest.fixture
+def pictures(workdir, hub):
+    """A folder of a few colour pictures in two classes."""
+    for i, pixels in enumerate(np.random.default_rng(0).integers(256, size=(6, 18, 22, 3), dtype=np.uint8)):
+        (folder := workdir / "my [red] photos" / ("cats" if i % 2 else "dögs")).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{i}.png")
+    return "my [red] photos"

@@ -2,15 +2,14 @@ import csv
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import timm
 import torch
 import yaml
 from commands import mmdgen, same_weights, train
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mmdgen import InputError, load
 from mmdgen.resources import shipped
@@ -80,6 +79,14 @@ def test_a_users_point_cloud_gets_its_modes_and_their_weights_in_its_own_units()
         (["--data", "nan.npy"], "first in row 3"),
         (["--data", "shape.npy"], "has shape (4, 2, 2, 2, 2)"),
         (["--data", "typo.yaml"], "not a .npy file"),
+        (["--data", ""], "data is empty"),
+        (["--out", ""], "out is empty"),
+        (["--minutes", "1", "--steps", "5"], "not both"),
+        (["--minutes", "-1"], "minutes must be positive"),
+        (["--size", "32"], "size is for images"),
+        (["--clusters", "0"], "clusters must be positive"),
+        (["--batch_size", "4"], "needs 2 samples for each of 8"),
+        (["--lr"], "--lr needs a value"),
         (["--config", "nothing"], "neither a file nor a preset"),
         (["--config", "typo.yaml"], "learning_rate"),
         (["--config", "twice.yaml"], "'lr' is set twice"),
@@ -154,28 +161,6 @@ def test_the_saved_config_repeats_the_run(workdir):
     assert same_weights(workdir / "a", workdir / "b")
 
 
-@pytest.fixture
-def hub(monkeypatch):
-    """Stands in for the model hub: networks come with random weights, or not at all once it is switched off."""
-    create_model, state = timm.create_model, SimpleNamespace(online=True)
-
-    def fetch(name, pretrained, **options):
-        if not state.online:
-            raise OSError("no network")
-        return create_model(name, **options)
-
-    monkeypatch.setattr(timm, "create_model", fetch)
-    return state
-
-
-@pytest.fixture
-def pictures(workdir, hub):
-    for i in range(6):
-        (folder := workdir / "my [red] photos" / ("cats" if i % 2 else "dögs")).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(RNG.integers(256, size=(18, 22, 3), dtype=np.uint8)).save(folder / f"{i}.png")
-    return "my [red] photos"
-
-
 @pytest.mark.parametrize(
     "head, name", [("random-features", "RandomFeatures"), ("Nystrom", "Nystrom"), ("sinkhorn", "Sinkhorn")]
 )
@@ -226,17 +211,42 @@ def test_the_kind_of_data_chooses_the_preset(pictures, capsys):
             assert yaml.safe_load(capsys.readouterr().out)["preset"] == preset, source
 
 
-def test_offline_a_chosen_preset_gives_way_and_says_so_but_a_named_or_begun_one_does_not(pictures, hub, capsys):
-    assert train("--data", pictures, "--steps", 1, "--out", "begun") == 0
+def test_offline_colour_data_is_refused_with_the_ways_out(pictures, hub, capsys):
     hub.online = False
-    for arguments in (["--out", "begun"], ["--out", "named", "--config", "photos"]):
-        assert train("--data", pictures, "--steps", 2, *arguments) == 2
-        assert capsys.readouterr().err.startswith("error: could not download convnext_atto")
-    assert train("--data", pictures, "--steps", 1, "--out", "offline") == 0
-    assert "Using preset images" in capsys.readouterr().err
-    hub.online = True
-    assert train("--data", pictures, "--steps", 2, "--out", "offline") == 0
-    assert "preset images; cpu, float32\nresuming from step 1" in capsys.readouterr().out
+    assert train("--data", pictures, "--steps", 1) == 2
+    error = capsys.readouterr().err
+    assert error.startswith("error: could not download convnext_atto")
+    assert "--encoders.weights" in error
+    assert "--config images" in error
+    assert not Path("runs").exists()
+    assert train("--data", pictures, "--steps", 1, "--config", "images") == 0
+
+
+def test_paths_that_look_like_numbers_stay_as_typed(workdir):
+    Path("0123").mkdir()
+    for i, image in enumerate(RNG.integers(256, size=(4, 8, 8), dtype=np.uint8)):
+        Image.fromarray(image).save(f"0123/{i}.png")
+    Path("mine.yaml").write_text("data: 0123\nout: 2024.10\ncache_dir: 1e3\nsteps: 1")
+    assert train("--config", "mine.yaml") == 0
+    assert train("--data", "0123", "--init", "2024.10", "--cache_dir", "0x10", "--out", "1_0", "--steps", 1) == 0
+    assert train("--out", "1_0", "--steps", 2) == 0
+    assert {path.name for path in workdir.iterdir()} == {"0123", "mine.yaml", "2024.10", "1e3", "0x10", "1_0"}
+
+
+def test_tensorboard_gets_scalars_pictures_and_settings():
+    assert train("--steps", 2, "--trainer.logger", "tensorboard") == 0
+    events = EventAccumulator("runs/ring/tensorboard").Reload()
+    assert [event.step for event in events.Images("samples")] == [0, 2]
+    assert events.Scalars("spread")[-1].step == 2
+    assert b"batch_size: 32" in events.Tensors("settings/text_summary")[0].tensor_proto.string_val[0]
+
+
+@pytest.mark.parametrize("command", ["train", "sample ring", "eval ring --data ring", "flow --config gaussians"])
+@pytest.mark.parametrize("device, message", [("cuda:99", "does not work here"), ("tpu", "no device 'tpu'")])
+def test_every_command_probes_its_device(command, device, message, workdir, capsys):
+    assert mmdgen(*command.split(), "--device", device) == 2
+    assert message in capsys.readouterr().err
+    assert not list(workdir.iterdir())
 
 
 MINE = """
@@ -269,7 +279,7 @@ class Line(DataModule):
 def test_classes_from_a_file_in_the_working_directory(workdir, capsys):
     Path("mine.py").write_text(MINE)
     Path("run.yaml").write_text("data: mine.Line\nhead: {kernel: {class_path: mine.Rough}}\nencoders: [mine.Squares]")
-    assert train("--config", "run.yaml", "--steps", 200, "--out", "kernel") == 0
+    assert train("--config", "run.yaml", "--steps", 500, "--out", "kernel") == 0
     assert (
         train("--config", "run.yaml", "--generator", "mine.Net", "--generator.width", 3, "--steps", 2, "--out", "net")
         == 0

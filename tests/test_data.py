@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from mmdgen import InputError
 from mmdgen.data import ArrayDataModule, ImageDataModule
-from mmdgen.data.toys import draw_toy
+from mmdgen.data.batches import Batches
+from mmdgen.data.sources.toys import draw_toy
 
-CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)
 
 
@@ -91,37 +91,24 @@ def test_large_and_transparent_image_arrays():
     assert rows[:, 5, 5].tolist() == [[255, 255, 255], [10, 20, 30]]
 
 
-def test_batches_depend_on_the_seed_and_the_step_and_avoid_held_out_rows(device):
+def test_batches_depend_on_the_seed_and_the_step_and_avoid_held_out_rows():
+    partition = ArrayDataModule(np.arange(500)).partition
+
     def index(seed, step):
-        return ArrayDataModule(np.arange(500), seed=seed).batches(torch.device(device)).at(step).rows.tolist()
+        return Batches(partition, 256, 8, 1, seed).at(step).rows.tolist()
 
     assert index(0, 5) == index(0, 5) != index(0, 6)
     assert index(1, 5) != index(0, 5)
-    held_out = ArrayDataModule(np.arange(500)).held_out(1000).rows.tolist()
-    assert len(held_out) == 50
-    assert not set(held_out) & {i for step in range(10) for i in index(0, step)}
+    assert len(partition.held_out) == 50
+    assert not set(partition.held_out) & {i for step in range(10) for i in index(0, step)}
 
 
 def test_a_conditional_batch_has_equally_many_of_each_class_however_small():
     labels = np.array(["big"] * 500 + ["one"] + ["few"] * 3)
-    data = ArrayDataModule(RNG.random(504), labels, conditional=True, batch_size=12)
-    batch = data.batches(CPU).at(0)
+    data = ArrayDataModule(RNG.random(504), labels, conditional=True)
+    batch = Batches(data.partition, 12, 8, 1, seed=0).at(0)
     assert labels[batch.rows].tolist() == [data.domain.classes[c] for c in batch.labels for _ in range(4)]
     assert sorted(batch.labels.tolist()) == [0, 1, 2]
-
-
-def test_clusters_stay_inside_classes_follow_the_modes_and_are_never_tiny():
-    modes = np.repeat([0.0, 10.0, 50.0, 1000.0], [600, 300, 300, 3])
-    data = ArrayDataModule(modes + RNG.random(len(modes)), modes == 50, conditional=True, clusters=17)
-    domain, mode = data.domain, modes[data.split[0]]
-    assert (len(domain.label_weights), domain.labels_per_class) == (17, 8)
-    assert (data.train_labels // 8 == (mode == 50)).all()
-    assert not set(data.train_labels[mode == 0]) & set(data.train_labels[mode == 10])
-    assert np.unique(data.train_labels, return_counts=True)[1].min() >= 10
-    assert sum(domain.label_weights[8:]) == pytest.approx((mode == 50).mean())
-    batch = data.batches(CPU).at(3)
-    label_of = dict(zip(data.split[0], data.train_labels))
-    assert [label_of[row] for row in batch.rows.tolist()] == batch.labels.repeat_interleave(32).tolist()
 
 
 @pytest.fixture
@@ -151,5 +138,5 @@ def test_gzipped_files_in_the_cache_are_enough(offline, tmp_path):
         )
     data = ImageDataModule("fashion-mnist", cache_dir=tmp_path)
     np.testing.assert_array_equal(data.samples.values, images)
-    assert sorted(data.split[1]) == [5, 6]
+    assert sorted(data.partition.held_out) == [5, 6]
     assert data.samples.classes[9] == "Ankle boot"

@@ -3,6 +3,8 @@
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +56,19 @@ def test_two_nodes_under_torchrun_give_the_gradient_of_one_process(workdir):
     assert (one - two).norm() < 1e-4 * one.norm()
 
 
-def test_a_stopped_two_rank_run_resumes_bit_for_bit(workdir):
-    run = "--trainer.devices", 2, "--steps", 300
+def test_a_stopped_two_rank_run_resumes_bit_for_bit_with_its_heads_state_equal_on_both(workdir, monkeypatch):
+    shutil.copy(Path(__file__).with_name("recorder.py"), workdir)
+    monkeypatch.setenv("SLURM_NTASKS", "1")  # a batch job, in which we start the second process ourselves
+    run = (
+        "--trainer.devices",
+        2,
+        "--steps",
+        300,
+        "--head",
+        "recorder.Memory",
+        "--trainer.callbacks",
+        "[recorder.HeadStates]",
+    )
     process = start(*run, "--out", "parts")
     wait_for(workdir / "parts/samples/latest.png", process)
     process.send_signal(signal.SIGTERM)  # to the first rank alone
@@ -65,3 +78,20 @@ def test_a_stopped_two_rank_run_resumes_bit_for_bit(workdir):
     assert (code, output.count("resuming from step")) == (0, 1), output
     assert finish(start(*run, "--out", "whole"))[0] == 0
     assert same_weights(workdir / "parts", workdir / "whole")
+    assert "cpu x 2" in output
+    first, second = (torch.load(f"heads-{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert first["flows.0.head.gap"].all()
+
+
+def test_two_ranks_keep_to_a_time_budget_and_score_without_deadlock(workdir):
+    np.save("images.npy", np.random.default_rng(0).integers(256, size=(100, 8, 8), dtype=np.uint8))
+    Path("script.py").write_text(
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+        "import hub, mmdgen, timm; timm.create_model = hub.fetch\n"
+        "model = mmdgen.train('images.npy', minutes=0.01, score_network='test_resnet', trainer={'devices': 2})\n"
+        "assert model.sample(2).shape == (2, 1, 8, 8)"
+    )
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr
+    assert "frechet[test_resnet]" in Path("runs/images/metrics.csv").read_text()

@@ -10,7 +10,7 @@ import pytest
 from commands import mmdgen
 from PIL import Image
 
-from mmdgen.cli.settings import Settings, TrainerSettings
+from mmdgen.run.settings import Settings, TrainerSettings
 
 pytestmark = pytest.mark.usefixtures("workdir")
 ROOT = Path(__file__).parent.parent

@@ -7,7 +7,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from mmdgen import InputError
-from mmdgen.data import ImageDataModule, folders
+from mmdgen.data import ImageDataModule
+from mmdgen.data.sources import folders
 
 
 def save(path, image=None, **options):

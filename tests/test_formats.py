@@ -1,33 +1,89 @@
 """Files that a released version wrote must open in every later one. Never regenerate them.
 
 Each folder in ``formats/`` is a run of ``config.yaml`` on the data beside it, with the samples that it gave.
+The colour run used the stand-in hub, and its checkpoint is compressed.
 """
 
+import lzma
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from commands import mmdgen, state
 
 from mmdgen import load
 
-RUNS = sorted(path.parent for path in Path(__file__).parent.glob("formats/*/*/last.ckpt"))
+FORMATS = Path(__file__).parent / "formats"
+COMMANDS = {
+    "v1/points": "--config run/config.yaml",
+    "v1/images": "--config run/config.yaml",
+    "v1/photos": "--data run/pictures --generator.hidden 4 --generator.width 2 --out run",
+}
+
+pytestmark = pytest.mark.usefixtures("workdir", "hub")
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_stored_run_samples_and_resumes(run, workdir, capsys):
-    for name in ("generator.safetensors", "last.ckpt"):
-        np.testing.assert_allclose(load(run / name).sample(4, seed=0), np.load(run / "samples.npy"), atol=1e-4)
-    shutil.copytree(run, "run")
-    assert mmdgen("train", "--config", "run/config.yaml", "--steps", 4) == 0
+def unpack(name):
+    run = Path(shutil.copytree(FORMATS / name, "run"))
+    for packed in run.glob("*.xz"):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+    return run
+
+
+def test_every_stored_run_is_tested():
+    assert {str(path.parent.relative_to(FORMATS).as_posix()) for path in FORMATS.glob("*/*/samples.npy")} == set(
+        COMMANDS
+    )
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_stored_run_samples_and_resumes_with_all_its_state(name, capsys):
+    run = unpack(name)
+    for file in ("generator.safetensors", "last.ckpt"):
+        np.testing.assert_allclose(load(run / file).sample(4, seed=0), np.load(run / "samples.npy"), atol=1e-4)
+    before, settings, domain = (
+        torch.load(run / "last.ckpt"),
+        yaml.safe_load((run / "config.yaml").read_text()),
+        load(run).domain,
+    )
+    assert mmdgen("train", *COMMANDS[name].split(), "--steps", 4) == 0
     assert "resuming from step 3" in capsys.readouterr().out
-    before, after = (state(folder)["generator.trunk.layers.0.weight"] for folder in (run, workdir / "run"))
-    assert not torch.equal(before, after)
-    torch.testing.assert_close(before, after, atol=1e-3, rtol=0)
+    after = torch.load(run / "last.ckpt")
+    moved = [
+        (after["state_dict"][key] - value).abs().max()
+        for key, value in before["state_dict"].items()
+        if key.startswith("generator.")
+    ]
+    assert 0 < max(moved) < 1e-3
+    assert after["optimizer_states"][0]["state"][0]["step"] == 4
+    assert after["callbacks"]["Monitor"]["history"][:-1] == before["callbacks"]["Monitor"]["history"]
+    for number, (centre, _) in enumerate(before["mmdgen"].get("scaling", [])):
+        assert torch.equal(state(run)[f"space.scales.{number}.centre"], centre)
+    assert load(run).domain == domain
+    now = yaml.safe_load((run / "config.yaml").read_text())
+    assert all(now[key] == settings[key] for key in ("lr", "clusters", "real_batch_size", "noise"))
+
+
+def test_a_checkpoint_holds_neither_pretrained_weights_nor_a_second_average():
+    run = unpack("v1/photos")
+    assert (run / "last.ckpt").stat().st_size > 13e6
+    assert mmdgen("train", *COMMANDS["v1/photos"].split(), "--steps", 4) == 0
+    assert (run / "last.ckpt").stat().st_size < 0.2e6
+    assert "weights" not in torch.load(run / "last.ckpt")["mmdgen"]
+
+
+def test_other_pretrained_weights_cannot_take_over_a_run(monkeypatch, capsys):
+    from hub import _create_model
+
+    unpack("v1/photos")
+    monkeypatch.setattr("timm.create_model", lambda name, pretrained, **options: _create_model(name, **options))
+    assert mmdgen("train", *COMMANDS["v1/photos"].split(), "--steps", 4) == 2
+    assert "not those that the run began with" in capsys.readouterr().err
 
 
 def test_a_stored_flow_config_runs(workdir):
-    assert mmdgen("flow", "--config", Path(__file__).parent / "formats/v1/flow.yaml", "--out", "flow") == 0
-    assert len(RUNS) >= 2
+    assert mmdgen("flow", "--config", FORMATS / "v1/flow.yaml", "--out", "flow") == 0
+    assert (workdir / "flow/summary.json").exists()

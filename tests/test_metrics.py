@@ -8,12 +8,13 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from mmdgen import InputError, pretrained
-from mmdgen.cli import evaluate
+from mmdgen import InputError
 from mmdgen.cli.main import main
 from mmdgen.data import ArrayDataModule
+from mmdgen.formats import model_file
 from mmdgen.metrics import ImageScorer, scores
 from mmdgen.nets import ConvNet, Model
+from mmdgen.run import evaluate
 
 
 def test_frechet_distance_matches_the_formula():
@@ -72,7 +73,10 @@ def images():
 def test_copies_of_training_images_are_found_and_scores_are_seeded(images):
     data = ArrayDataModule(images)
     scorer = ImageScorer(Projection(), data)
-    copier, honest = (Model(Memoriser(data.rows(data.split[0])), data.domain), Model(ConvNet([1, 16, 16]), data.domain))
+    copier, honest = (
+        Model(Memoriser(data.rows(data.partition.train)), data.domain),
+        Model(ConvNet([1, 16, 16]), data.domain),
+    )
     assert (scorer(copier)["generated"]["copies"], scorer(copier)["held_out"]["copies"]) == (1, 0)
     assert scorer(honest) == scorer(honest)
     assert scorer(honest)["generated"]["copies"] == 0
@@ -88,7 +92,7 @@ def test_the_encoder_that_was_trained_on_may_not_score(images):
 @pytest.fixture
 def eval_arguments(images, tmp_path):
     np.save(tmp_path / "data.npy", images)
-    pretrained.save(Model(ConvNet([1, 16, 16]), ArrayDataModule(images).domain), tmp_path / "generator.safetensors")
+    model_file.save(Model(ConvNet([1, 16, 16]), ArrayDataModule(images).domain), tmp_path / "generator.safetensors")
     return ["eval", str(tmp_path), "--data", str(tmp_path / "data.npy")]
 
 

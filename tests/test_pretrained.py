@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import save_file
 
 import mmdgen
-from mmdgen import InputError, pretrained
+from mmdgen import InputError
+from mmdgen.formats import model_file
 from mmdgen.nets import MLP, ConvNet, Edges, Model, PhotoNet, Timm
 from mmdgen.nets.domain import Domain
 from mmdgen.resources import shipped
@@ -52,7 +53,7 @@ def test_a_class_by_name_or_number(model):
 
 @pytest.mark.parametrize("half, tolerance", [(False, 0), (True, 1e-2)])
 def test_a_saved_model_gives_the_same_samples_and_can_be_trained(model, half, tolerance, tmp_path):
-    pretrained.save(model, tmp_path / "m.safetensors", half)
+    model_file.save(model, tmp_path / "m.safetensors", half)
     loaded = mmdgen.load(tmp_path / "m.safetensors")
     torch.testing.assert_close(loaded.sample(9, seed=0), model.sample(9, seed=0), rtol=0, atol=tolerance)
     loaded(torch.randn(4, loaded.latent_dim)).sum().backward()
@@ -74,7 +75,7 @@ def test_a_saved_model_gives_the_same_samples_and_can_be_trained(model, half, to
     ],
 )
 def test_a_header_that_cannot_be_trusted(model, change, message, tmp_path):
-    change(header := pretrained.describe(model))
+    change(header := model_file.describe(model))
     save_file(model.generator.state_dict(), tmp_path / "m.safetensors", {"mmdgen": json.dumps(header)})
     with pytest.raises(InputError, match=message):
         mmdgen.load(tmp_path / "m.safetensors")
@@ -90,7 +91,7 @@ class Trap:
 
 
 def test_foreign_and_truncated_files_are_named_and_never_run(model, tmp_path):
-    pretrained.save(model, tmp_path / "cut.safetensors")
+    model_file.save(model, tmp_path / "cut.safetensors")
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "cut.safetensors").read_bytes()[:-9])
     save_file({"weight": torch.ones(1)}, tmp_path / "other.safetensors")
     torch.save({"state_dict": {}}, tmp_path / "other.ckpt")

@@ -9,10 +9,12 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from commands import contents, same_weights, start, state, train, wait_for
+import yaml
+from commands import contents, mmdgen, same_weights, start, state, train, wait_for
 
 from mmdgen import load
-from mmdgen.run_folder import RunFolder
+from mmdgen.run import presets
+from mmdgen.run.folder import RunFolder
 from mmdgen.training import FlowModule
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -39,7 +41,11 @@ def test_a_run_stopped_by_signals_resumes_bit_for_bit(data, workdir, capsys):
     np.save("images.npy", np.random.default_rng(0).integers(256, size=(50, 16, 16), dtype=np.uint8))
     run = ("--data", data, "--steps", 105, "--head", "random-features", "--head.num_features", 16, "--report_every", 50)
     assert train(*run, "--out", "whole") == 0
-    for step, number in [(7, signal.SIGINT), (100, signal.SIGTERM)]:  # the second is at the end of an epoch
+    for step, number in [
+        (7, signal.SIGINT),
+        (20, signal.SIGHUP),
+        (100, signal.SIGTERM),
+    ]:  # the last is at the end of an epoch
         assert train(*run, "--out", "parts", *interrupt(step, number)) == 128 + number
         assert f"saved at step {step};" in capsys.readouterr().out
         torch.testing.assert_close(load("parts").sample(3, seed=0), load("parts/last.ckpt").sample(3, seed=0))
@@ -143,9 +149,10 @@ class Stuck(torch.nn.Module):
         return self.point + 0 * latents
 
 
-def test_collapse_is_reported(capsys):
-    assert train("--steps", 200, "--generator", "test_runs.Stuck") == 1
-    assert "collapsed" in capsys.readouterr().err
+def test_collapse_is_reported_and_again_when_the_command_is_repeated(capsys):
+    for _ in range(2):
+        assert train("--steps", 200, "--generator", "test_runs.Stuck") == 1
+        assert "collapsed" in capsys.readouterr().err
 
 
 def test_running_out_of_memory_names_the_setting(monkeypatch, capsys):
@@ -157,3 +164,72 @@ def test_running_out_of_memory_names_the_setting(monkeypatch, capsys):
     assert "Lower --batch_size (now 32)" in capsys.readouterr().err
     assert train("--steps", 2, "--batch_size", 16) == 1  # nothing was saved, so the folder takes the new setting
     assert "(now 16)" in capsys.readouterr().err
+
+
+def test_a_run_resumes_from_its_own_settings_when_the_presets_have_changed(workdir, monkeypatch):
+    run = "--steps", 6, "--head", "nystrom"
+    assert train(*run, "--out", "whole") == 0
+    assert train(*run, "--out", "parts", *interrupt(3)) == 130
+    stored = yaml.safe_load(Path("parts/config.yaml").read_text())
+    del stored["terms"], stored["generator"]["init_args"]["depth"]  # as if these had come later
+    Path("parts/config.yaml").write_text(yaml.safe_dump(stored))
+
+    def changed(path, read=presets.read_config):
+        return yaml.safe_load(yaml.safe_dump(read(path)).replace("lr: 0.01", "lr: 0.5").replace("128", "7"))
+
+    monkeypatch.setattr(presets, "read_config", changed)
+    assert train(*run, "--out", "parts", "--config", "points") == 0
+    assert mmdgen("train", "--config", "whole/config.yaml", "--out", "again") == 0
+    assert same_weights(workdir / "whole", workdir / "parts")
+    assert same_weights(workdir / "whole", workdir / "again")
+
+
+def test_the_folder_alone_resumes_a_run(capsys):
+    assert train("--data", "moons", "--steps", 6, "--lr", 0.003, "--out", "run", *interrupt(3)) == 130
+    assert mmdgen("train", "--out", "run") == 0
+    assert "resuming from step 3\nstep 6/6" in capsys.readouterr().out
+
+
+def test_a_callback_that_stops_training_leaves_a_model(capsys):
+    timer = "[{class_path: Timer, init_args: {duration: '00:00:00:01'}}]"
+    for _ in range(2):  # the second time, the timer has run out before the first step
+        assert train("--steps", 10**7, "--trainer.callbacks", timer) == 0
+        assert "a callback stopped training" in capsys.readouterr().out
+        assert torch.load("runs/ring/last.ckpt")["global_step"] > 0
+        torch.testing.assert_close(load("runs/ring").sample(3, seed=0), load("runs/ring/last.ckpt").sample(3, seed=0))
+
+
+def test_a_closed_pipe_does_not_stop_training():
+    process = start("--steps", 40, "--report_every", 10)
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait(120) == 0
+    assert torch.load("runs/ring/last.ckpt")["global_step"] == 40
+
+
+def test_a_run_that_never_saved_does_not_choose_the_preset_of_the_next(capsys):
+    assert train("--steps", 1, "--out", "run") == 0
+    for name in ("last.ckpt", "generator.safetensors"):
+        Path("run", name).unlink()
+    np.save("images.npy", np.random.default_rng(0).integers(256, size=(9, 8, 8), dtype=np.uint8))
+    assert train("--data", "images.npy", "--steps", 1, "--out", "run") == 0
+    assert "preset images" in capsys.readouterr().out
+
+
+def test_the_users_own_copy_of_a_whole_config_is_not_taken_for_a_run(workdir, capsys):
+    assert train("--steps", 1, "--dry-run") == 0
+    Path("mine").mkdir()
+    Path("mine/config.yaml").write_text(capsys.readouterr().out + "# my notes")
+    Path("mine/metrics.csv").write_text("my,results")
+    before = contents(workdir)
+    assert train("--config", "mine/config.yaml", "--out", "mine") == 2
+    assert contents(workdir) == before
+
+
+@pytest.mark.parametrize("variables", [{"SLURM_NTASKS": "4"}, {"SLURM_NTASKS": "4", "SLURM_STEP_ID": "0"}])
+def test_a_slurm_job_does_not_set_the_cluster(variables, monkeypatch, capsys):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("lightning.fabric.plugins.environments.MPIEnvironment.detect", pytest.fail)
+    assert train("--steps", 1) == 0
+    assert "cpu, float32" in capsys.readouterr().out

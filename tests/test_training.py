@@ -11,7 +11,7 @@ from mmdgen.data import ArrayDataModule, ToyDataModule
 from mmdgen.heads import Exact
 from mmdgen.kernels import Laplace
 from mmdgen.nets import MLP, ConvNet, Edges, Pixels
-from mmdgen.training import FlowModule
+from mmdgen.training import FlowModule, Term
 
 RNG = np.random.default_rng(0)
 
@@ -137,7 +137,7 @@ def test_real_images_are_encoded_once_if_they_fit_the_budget():
             ConvNet([1, 16, 16], hidden=16, width=8), flow(), [Counting()], batch_size=8, feature_cache_mb=budget
         )
         trainer(max_steps=20).fit(module, ArrayDataModule(images, batch_size=32))
-        results.append((module.features.encoders[0].seen, module.model.sample(8, seed=0)))
+        results.append((module.space.encoders[0].seen, module.model.sample(8, seed=0)))
     assert results[1][0] - results[0][0] == 20 * 32 - 50
     torch.testing.assert_close(results[0][1], results[1][1], atol=0.02, rtol=0)
 
@@ -146,7 +146,7 @@ def test_groups_are_scaled_so_that_real_samples_are_one_apart():
     data = ArrayDataModule(RNG.integers(256, size=(90, 16, 16, 3), dtype=np.uint8))
     module = FlowModule(ConvNet([3, 16, 16]), flow(), [Pixels(), Edges()], batch_size=4)
     trainer(max_steps=1).fit(module, data)
-    for block in module.features(data.rows(np.arange(90))):
+    for block in module.space(data.rows(np.arange(90))):
         assert torch.pdist(block[:, 0]).square().mean().item() == pytest.approx(1, rel=1e-3)
 
 
@@ -176,3 +176,72 @@ def test_mistakes_are_named_before_training():
         trainer(max_steps=1, accumulate_grad_batches=2).fit(FlowModule(MLP(2), flow()), ToyDataModule())
     with pytest.raises(InputError, match="latent_dim"):
         FlowModule(nn.Linear(2, 2), flow())
+
+
+def test_clusters_stay_inside_classes_follow_the_modes_and_are_never_tiny():
+    modes = np.repeat([0.0, 10.0, 50.0, 1000.0], [600, 300, 300, 3])
+    data = ArrayDataModule(modes + RNG.random(len(modes)), modes == 50, conditional=True, clusters=17)
+    module = FlowModule(MLP(1, len(data.domain.label_weights)), flow())
+    trainer(max_steps=1).fit(module, data)
+    domain, partition = module.domain, module.feed.partition
+    labels, mode = partition.labels, modes[partition.train]
+    assert (len(domain.label_weights), domain.labels_per_class) == (17, 8)
+    assert (labels // 8 == (mode == 50)).all()
+    assert not set(labels[mode == 0]) & set(labels[mode == 10])
+    assert np.unique(labels, return_counts=True)[1].min() >= 10
+    assert sum(domain.label_weights[8:]) == pytest.approx((mode == 50).mean())
+    batch, label_of = module.feed.batches.at(3), dict(zip(partition.train, labels))
+    assert [label_of[row] for row in batch.rows.tolist()] == batch.labels.repeat_interleave(32).tolist()
+
+
+def test_training_a_model_further_leaves_the_data_module_as_it_was():
+    data = ToyDataModule("moons")
+    module = FlowModule(mmdgen.load("ring"), flow())
+    trainer(max_steps=1).fit(module, data)
+    assert (data.clusters, data.conditional, data.domain.label_weights) == (1, None, [])
+    assert np.count_nonzero(module.domain.label_weights) > 10
+
+
+class Wide(Counting):
+    cheap = False
+
+    def forward(self, samples):
+        return super().forward(samples).repeat(1, 100)
+
+
+def test_an_encoder_that_does_not_fit_the_cache_does_not_keep_the_others_out():
+    encoders = [Wide(), Counting()]
+    module = FlowModule(ConvNet([1, 16, 16], hidden=16, width=8), flow(), encoders, batch_size=8, feature_cache_mb=1)
+    trainer(max_steps=20).fit(module, ArrayDataModule(squares(50), batch_size=32))
+    assert encoders[0].seen - encoders[1].seen == 20 * 32 - 50
+
+
+class TwoViews(nn.Module):
+    def forward(self, points):
+        return [points, torch.cat([points, points**2], dim=1)]
+
+
+def test_the_loss_is_the_weighted_sum_of_its_terms():
+    heads = Exact(Laplace(0.5)), Exact(Laplace(2.0))
+    module = FlowModule(MLP(2), NoisyFlow(heads[0]), [TwoViews()], terms=[Term(), Term(heads[1], 3.0, blocks=[1])])
+    trainer(max_steps=1).fit(module, ToyDataModule())
+    points = torch.randn(20, 2, requires_grad=True)
+    x, y = module.space(points), module.space(torch.randn(30, 2))
+
+    def mmd(head, block):
+        return mmdgen.mmd2(x[block][:, 0], y[block][:, 0], head.kernel)
+
+    expected = (mmd(heads[0], 0) + mmd(heads[0], 1)) / 2 + 3 * mmd(heads[1], 1)
+    gradients = [torch.autograd.grad(f, points, retain_graph=True) for f in (module.objective(x, y, None, 0), expected)]
+    torch.testing.assert_close(*gradients)
+    with pytest.raises(InputError, match="the encoders give 0 to 0"):
+        trainer(max_steps=1).fit(FlowModule(MLP(2), flow(), terms=[Term(blocks=[1])]), ToyDataModule())
+
+
+def test_a_compiled_generator_is_exported_as_the_network_inside(tmp_path):
+    module = FlowModule(torch.compile(MLP(2, width=8), backend="eager"), flow())
+    trainer(max_steps=2).fit(module, ToyDataModule())
+    module.export(tmp_path / "model.safetensors")
+    loaded = mmdgen.load(tmp_path / "model.safetensors")
+    assert type(loaded.generator) is MLP
+    assert torch.equal(loaded.sample(5, seed=0), module.model.sample(5, seed=0))

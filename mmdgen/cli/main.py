@@ -1,12 +1,14 @@
 """The ``mmdgen`` command. Torch is imported only once a command needs it, so help is instant."""
 
 import argparse
+import contextlib
 import importlib
-import io
 import sys
+import time
 from collections.abc import Sequence
 
-from mmdgen.errors import InputError, TrainingError
+from mmdgen.cli import process
+from mmdgen.errors import InputError, Interrupted, TrainingError
 from mmdgen.resources import DATA_SETS, TOYS, shipped
 
 _SOURCE = "a data set's name, a folder of images or a .npy file"
@@ -37,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--out", metavar="DIR", help="the run folder (default: runs/<name of the data>)")
     train.add_argument("--steps", type=int, metavar="N")
+    train.add_argument("--minutes", type=float, metavar="M", help="a time budget, in place of --steps")
     train.add_argument("--seed", type=int, metavar="N")
     train.add_argument("--dry-run", action="store_true", help="print the resolved settings and stop")
 
@@ -65,6 +68,11 @@ def build_parser() -> argparse.ArgumentParser:
     flow = command("flow", "move particles, with no generator", "Any setting can be given too, such as --steps 1000.")
     flow.add_argument("--config", metavar="PRESET|FILE.yaml", required=True)
     flow.add_argument("--out", metavar="DIR", help="default: runs/flow-<name of the config>")
+    flow.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
+
+    for user in (train, sample, evaluate):
+        text = "cpu, cuda, cuda:N or mps (default: a CUDA GPU that works, else the CPU)"
+        user.add_argument("--device", default=None if user is train else "auto", help=text)
 
     command("list", "list the presets, data sets and checkpoints")
     return parser
@@ -82,23 +90,42 @@ def list_everything() -> None:
     print(f"checkpoints (sample, eval, train --init)\n  {', '.join(shipped('checkpoints', '.safetensors'))}")
 
 
+def read_settings(words: Sequence[str]) -> dict[str, str]:
+    """``--name value`` and ``--name=value``, in the order in which they act."""
+    settings: dict[str, str] = {}
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--"):
+            raise InputError(f"expected a setting such as --lr 1e-3, but found {word!r}.")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise InputError(f"{word} needs a value.")
+        settings.pop(name, None)
+        settings[name] = value
+    return settings
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = build_parser()
-    args, overrides = parser.parse_known_args(argv)
-    if overrides and args.command not in ("train", "flow"):
-        parser.error(f"unrecognized arguments: {' '.join(overrides)}")
+    args, others = parser.parse_known_args(argv, argparse.Namespace(started=time.monotonic()))
+    if others and args.command not in ("train", "flow"):
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "list":
         list_everything()
         return 0
-    args.overrides = overrides
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    process.escape_what_cannot_be_printed()
     try:
-        module = importlib.import_module(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}")
-        return module.run(args) or 0
+        args.settings = read_settings(others)
+        importlib.import_module(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}").run(args)
     except (InputError, TrainingError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        with contextlib.suppress(OSError):  # the terminal may have hung up
+            print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        return 128 + stop.signal
     except KeyboardInterrupt:
         return 130
+    finally:
+        process.drop_unread_output()
+    return 0

@@ -1,79 +1,22 @@
-"""``mmdgen sample``: a grid, a folder of PNGs, an array or a latent walk."""
+"""``mmdgen sample``."""
 
 import argparse
-import math
-import os
-from collections.abc import Iterator
-from pathlib import Path
 
-import numpy as np
-import torch
-from PIL import Image
+from torch import nn
 
-from mmdgen import pictures, pretrained
-from mmdgen.cli.config import import_class
-from mmdgen.errors import InputError
-from mmdgen.files import replacing
+from mmdgen.devices import choose_device
+from mmdgen.formats.model_file import load
+from mmdgen.formats.writers import write_samples
+from mmdgen.importing import import_class
 from mmdgen.nets import Model
-
-# The most samples in one picture, for images and for points. Folders and arrays have no limit.
-_GRID_LIMITS, _WALK_LIMITS = (4096, 1_000_000), (256, 10_000)
-_WALK_FRAMES = 72
 
 
 def open_model(args: argparse.Namespace) -> Model:
-    """The model that the arguments name, on the GPU if there is one."""
-    model = pretrained.load(args.model, args.generator and import_class(args.generator, torch.nn.Module))
-    return model.cuda() if torch.cuda.is_available() else model
+    """The model that the arguments name."""
+    return load(args.model, args.generator and import_class(args.generator, nn.Module))
 
 
 def run(args: argparse.Namespace) -> None:
-    model, out = open_model(args), Path(args.out).expanduser()
-    images, suffix = model.domain.is_images, out.suffix.lower()
-    n = (64 if images else 2000) if args.n is None else args.n
-    batches = model.stream(n, args.seed, args.label)
-    if args.out.endswith(("/", os.sep)) or out.is_dir() or not suffix:
-        _write_folder(model, batches, n, out)
-    elif suffix == ".npy":
-        _write_array(model, batches, n, out)
-    elif suffix in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
-        if n > (limit := (_WALK_LIMITS if suffix == ".gif" else _GRID_LIMITS)[not images]):
-            raise InputError(f"one {suffix} holds at most {limit:,} samples. Write more to a folder or a .npy file.")
-        if suffix == ".gif":
-            pictures.save_animation(_walk(model, n, args.seed, args.label), out)
-        else:
-            draw = pictures.image_grid if images else pictures.point_plot
-            pictures.save_picture(draw(torch.cat(list(batches))), out)
-    else:
-        raise InputError(f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, or a folder with a / at its end.")
-    print(f"wrote {n:,} sample{'s' * (n > 1)} to {out}")
-
-
-def _write_folder(model: Model, batches: Iterator[torch.Tensor], n: int, out: Path) -> None:
-    if not model.domain.is_images:
-        raise InputError("points cannot be written as a folder of pictures. Use --out FILE.npy or plot.png.")
-    if found := next(out.glob("[!.]*"), None):
-        raise InputError(f"'{out}' already holds files, such as '{found.name}'. Choose an empty or new folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    for i, picture in enumerate(picture for batch in batches for picture in pictures.as_pictures(batch)):
-        picture.save(out / f"{i:0{max(6, len(str(n - 1)))}d}.png")
-
-
-def _write_array(model: Model, batches: Iterator[torch.Tensor], n: int, out: Path) -> None:
-    header = {"descr": np.dtype(model.domain.dtype).str, "fortran_order": False, "shape": (n, *model.domain.row_shape)}
-    with replacing(out) as partial, partial.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for batch in batches:
-            file.write(model.domain.to_array(batch).tobytes())
-
-
-def _walk(model: Model, n: int, seed: int, label: str | None) -> Iterator[Image.Image]:
-    """Each sample goes round a great circle, on which every latent is as likely as the first."""
-    latent_blocks, label_blocks = zip(*model.inputs(2 * n, seed, label))
-    start, towards = torch.cat(latent_blocks).chunk(2)
-    labels = torch.cat(label_blocks)[:n] if model.domain.label_weights else None
-    first = model.decode(start, labels)
-    for frame in range(_WALK_FRAMES):
-        angle = 2 * math.pi * frame / _WALK_FRAMES
-        samples = model.decode(math.cos(angle) * start + math.sin(angle) * towards, labels)
-        yield (pictures.image_grid(samples) if model.domain.is_images else pictures.point_plot(samples, first, True))
+    device = choose_device(args.device)
+    n = write_samples(open_model(args).to(device), args.out, args.n, args.seed, args.label)
+    print(f"wrote {n:,} sample{'s' * (n > 1)} to {args.out}")

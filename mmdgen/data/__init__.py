@@ -1,7 +1,7 @@
 """Lightning data modules for toys, arrays, image folders and named data sets."""
 
-from mmdgen.data.base import Batch, DataModule
-from mmdgen.data.modules import ArrayDataModule, ImageDataModule, ToyDataModule
+from mmdgen.data.base import DataModule
 from mmdgen.data.samples import Samples
+from mmdgen.data.sources import ArrayDataModule, ImageDataModule, ToyDataModule
 
-__all__ = ["ArrayDataModule", "Batch", "DataModule", "ImageDataModule", "Samples", "ToyDataModule"]
+__all__ = ["ArrayDataModule", "DataModule", "ImageDataModule", "Samples", "ToyDataModule"]

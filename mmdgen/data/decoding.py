@@ -9,8 +9,6 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 MAX_PIXELS = 150_000_000
-MAX_OWN_SIZE = 64
-"""Images of one size keep it if no side is longer than this."""
 
 # EPS would run Ghostscript, and Pillow only recognises the others without decoding them.
 _NOT_PICTURES = {"EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF", "IPTC"}

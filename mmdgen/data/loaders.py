@@ -3,16 +3,20 @@
 import torch
 from torch import Tensor
 
+from mmdgen.data.base import DataModule
 from mmdgen.data.samples import Samples
 from mmdgen.errors import InputError
 from mmdgen.nets.domain import Domain
 
 
-def describe_batch(values: Tensor) -> Domain:
-    """The domain of a loader's samples, as far as one batch shows it."""
-    if values.ndim > 2 and values.dtype != torch.uint8 and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
-        raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
-    return Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy()).describe()
+class FirstBatch(DataModule):
+    """A loader's first batch, which stands for its data when units and scales are set."""
+
+    def __init__(self, values: Tensor) -> None:
+        super().__init__(batch_size=len(values))
+        if values.ndim > 2 and values.dtype != torch.uint8 and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
+            raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
+        self.samples = Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy())
 
 
 def to_network_units(values: Tensor, domain: Domain) -> Tensor:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from mmdgen import pictures
-from mmdgen.data.arrays import check_values, read_npy
-from mmdgen.data.toys import draw_toy
+from mmdgen.data.samples import check_values
+from mmdgen.data.sources.arrays import read_npy
+from mmdgen.data.sources.toys import draw_toy
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError, require_positive
 from mmdgen.experiments.results import COLOURS, Results, milestones
@@ -69,17 +70,20 @@ class Particles:
         chosen = values[rng.permutation(len(values))[: self.particles]]
         return torch.from_numpy(chosen.astype(np.float64)).reshape(len(chosen), -1)
 
-    def trajectory(self, method: str, seed: int) -> dict[int, Tensor]:
+    def trajectory(self, method: str, seed: int, device: torch.device | None = None) -> dict[int, Tensor]:
         """The particles of one run, at the steps that are recorded."""
         y, wanted = self.target(seed), milestones(self.steps)
-        with seeded(seed):
+        with seeded(seed, device):
             path = {0: self.start_mean + self.start_std * torch.randn(self.particles, y.shape[1], dtype=y.dtype)}
-            self.flows[method].run(
-                path[0], y, self.steps, lambda step, x: path.update({step: x} if step in wanted else {})
-            )
+
+            def record(step: int, x: Tensor) -> None:
+                if step in wanted:
+                    path[step] = x.cpu()
+
+            self.flows[method].run(path[0].to(device), y.to(device), self.steps, record)
         return path
 
-    def run(self, report: Callable[[str], None]) -> Results:
+    def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
         rows: list[dict] = []
         shown: dict[str, dict[int, Tensor]] = {}
         finals = {method: list[float]() for method in self.flows}
@@ -88,7 +92,7 @@ class Particles:
             kernel = getattr(self.head, "kernel", None)
             kernel = kernel if isinstance(kernel, Kernel) else Gaussian(median_bandwidth(y))
             for method in self.flows:
-                path = self.trajectory(method, seed)
+                path = self.trajectory(method, seed, device)
                 shown.setdefault(method, path)
                 rows += [
                     dict(method=method, seed=seed, step=t, mmd2=mmd2(x, y, kernel).item()) for t, x in path.items()

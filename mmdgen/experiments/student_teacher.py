@@ -64,12 +64,13 @@ class StudentTeacher:
         if min([*self.noise_sweep, *self.diffusion_sweep], default=1) <= 0:
             raise InputError("the noise levels of a sweep must be positive.")
 
-    def train(self, method: str, seed: int, level: float) -> _Run:
+    def train(self, method: str, seed: int, level: float, device: torch.device | None = None) -> _Run:
         """One run. Errors are mean squared differences between student and teacher."""
         per_epoch, epochs = _INPUTS // _BATCH, self.ksd_epochs if method == "ksd" else self.epochs
-        with seeded(seed):
-            inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1)
-            teacher, student = torch.randn(1 + self.particles, _HIDDEN * (self.dim + 1)).split([1, self.particles])
+        with seeded(seed, device):
+            inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1).to(device)
+            drawn = torch.randn(1 + self.particles, _HIDDEN * (self.dim + 1)).to(device)
+            teacher, student = drawn.split([1, self.particles])
             neurons, student = Neurons(inputs[0], _HIDDEN), student + 0.001
             head = RandomFeatures(neurons, _BATCH)
             flow = {
@@ -79,7 +80,7 @@ class StudentTeacher:
                 "ksd": NoisyFlow(Sobolev(neurons, _BATCH), self.ksd_step_size),
             }[method]
             labels = [neurons(teacher, part)[0] for part in inputs]
-            run, wanted, seconds = _Run([], labels[1], {}), milestones(epochs), 0.0
+            run, wanted, seconds = _Run([], labels[1].cpu(), {}), milestones(epochs), 0.0
             for epoch in range(1, epochs + 1):
                 start = time.process_time()
                 for _ in range(per_epoch):
@@ -93,12 +94,12 @@ class StudentTeacher:
                             method=method, seed=seed, level=level, epoch=epoch, seconds=seconds, train=train, test=test
                         )
                     )
-                    run.students[epoch] = outputs[1]
+                    run.students[epoch] = outputs[1].cpu()
         return run
 
-    def run(self, report: Callable[[str], None]) -> Results:
+    def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
         def train(method: str, seed: int, level: float) -> _Run:
-            run = self.train(method, seed, level)
+            run = self.train(method, seed, level, device)
             name, last = f"{method} {level:g}" if level else method, run.rows[-1]
             report(f"seed {seed}, {name}: train error {last['train']:.2e}, test error {last['test']:.2e}")
             return run

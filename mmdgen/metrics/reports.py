@@ -21,15 +21,15 @@ COPY_RATIO = 1 / 3
 
 def check_shape(model: Model, data: DataModule) -> None:
     """Refuse a model whose samples cannot be compared with the data."""
-    if model.domain.shape != data.domain.shape:
+    if model.domain.shape != data.units.shape:
         raise InputError(
-            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.domain.shape}."
+            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.units.shape}."
         )
 
 
 def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
     """The reference rows, the held-out rows, and how many samples to score."""
-    train, held = data.split
+    train, held = data.partition.train, data.partition.held_out
     if len(held) < 4:
         raise InputError(
             f"scoring needs at least 100 real samples, so that some are held out. There are {len(train) + len(held)}."
@@ -45,8 +45,8 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
     check_shape(model, data)
     reference, held, n = _parts(data, n)
     real = data.rows(reference)
-    fake = torch.from_numpy(data.domain.standardise(model.sample(n, seed).cpu().numpy()))
-    unit = (2 * np.count_nonzero(data.domain.scale)) ** 0.5  # the distance between two real points
+    fake = torch.from_numpy(data.units.standardise(model.sample(n, seed).cpu().numpy()))
+    unit = (2 * np.count_nonzero(data.units.scale)) ** 0.5  # the distance between two real points
     kernel = Laplace([0.05 * unit, 0.2 * unit, unit])
     return {
         name: {
@@ -135,6 +135,6 @@ class ImageScorer:
     def _nearest_training_image(self, batches: Iterable[Tensor]) -> Tensor:
         """Root-mean-square pixel distances, each to the nearest of all training images."""
         images = torch.cat(list(batches)).flatten(1).to(self._device)
-        training = self.data.stream(self.data.split[0], 1024)
+        training = self.data.stream(self.data.partition.train, 1024)
         nearest = (torch.cdist(images, rows.flatten(1).to(images)).amin(1) for rows in training)
         return functools.reduce(torch.minimum, nearest) / images.shape[1] ** 0.5

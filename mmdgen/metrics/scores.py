@@ -20,7 +20,7 @@ class _Given(nn.Identity):
 
 def frechet_distance(fake: Tensor, real: Tensor) -> float:
     """The Fréchet distance between Gaussians fitted to each. It is biased upwards for small samples."""
-    metric = FrechetInceptionDistance(_Given(real.shape[1]))
+    metric = FrechetInceptionDistance(_Given(real.shape[1]), sync_on_compute=False)  # only one rank scores
     metric.update(real.double().cpu(), real=True)
     metric.update(fake.double().cpu(), real=False)
     return max(0.0, metric.compute().item())
@@ -30,7 +30,7 @@ def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
     """KID: the unbiased MMD² under a cubic kernel, averaged over subsets."""
     size = min(1000, len(fake), len(real))
     with warnings.catch_warnings(action="ignore"):  # it warns that it keeps the features in memory
-        metric = KernelInceptionDistance(_Given(real.shape[1]), subsets=20, subset_size=size)
+        metric = KernelInceptionDistance(_Given(real.shape[1]), subsets=20, subset_size=size, sync_on_compute=False)
     metric.update(real.double().cpu(), real=True)
     metric.update(fake.double().cpu(), real=False)
     with seeded(seed):

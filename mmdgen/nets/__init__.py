@@ -1,7 +1,7 @@
 """Generators and encoders."""
 
-from mmdgen.nets.encoders import Edges, Pixels, Timm
+from mmdgen.nets.encoders import Edges, Encoder, Pixels, Timm
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.model import Model
 
-__all__ = ["MLP", "ConvNet", "Edges", "Model", "PhotoNet", "Pixels", "Timm"]
+__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Model", "PhotoNet", "Pixels", "Timm"]

@@ -1,5 +1,7 @@
 """Pretrained timm networks, frozen and fed the way they expect."""
 
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import DownloadError, InputError
+from mmdgen.nets import hub
 
 
 class Backbone(nn.Module):
     """A frozen timm network without its classifier.
+
+    Its weights never change, so its state is only their digest, which is checked on loading.
 
     Args:
         name: Any timm model, such as ``resnet18.tv_in1k``.
@@ -31,18 +36,23 @@ class Backbone(nn.Module):
             options |= {"img_size": size} if size and defaults.fixed_input_size else {}
             if weights is not None:
                 options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
-            self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
+            with hub.without_waiting(None if weights else defaults.hf_hub_id):
+                self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
         except Exception as error:  # the hub client, the file readers and timm share no error type
-            reason = " ".join(str(error).split()).partition(". ")[0][:200]
             if weights:
+                reason = " ".join(str(error).split()).partition(". ")[0][:200]
                 raise InputError(f"could not load {name} from '{weights}' ({reason}).") from None
-            raise DownloadError(f"could not download {name} ({reason}). Offline, give a local weights file.") from None
-        self.size = size or defaults.input_size[-1]
+            raise DownloadError(
+                f"could not download {name}: the Hugging Face hub is out of reach, or does not have it."
+            ) from error
+        self.name, self.size = name, size or defaults.input_size[-1]
         self.mean: Tensor
         self.std: Tensor
         self.register_buffer("mean", torch.tensor(defaults.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(defaults.std)[:, None, None], persistent=False)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
+        self.register_state_dict_post_hook(Backbone._store_digest)
+        self.register_load_state_dict_pre_hook(Backbone._check_digest)
 
     def prepare(self, images: Tensor) -> Tensor:
         """Grey or colour images in [0, 1], to the network's input."""
@@ -51,3 +61,21 @@ class Backbone(nn.Module):
             shrinking = max(images.shape[2:]) > self.size
             images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=shrinking)
         return images.contiguous(memory_format=torch.channels_last)
+
+    def _store_digest(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        weights = {key: state.pop(f"{prefix}network.{key}") for key in self.network.state_dict()}
+        state[f"{prefix}digest"] = weights_digest(weights)
+
+    def _check_digest(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        weights = self.network.state_dict()
+        if not torch.equal(state.pop(f"{prefix}digest").cpu(), weights_digest(weights)):
+            raise InputError(f"the weights of {self.name} are not those that the run began with.")
+        state.update({f"{prefix}network.{key}": value for key, value in weights.items()})
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> Tensor:
+    """The SHA-256 of a network's weights, as bytes in a tensor."""
+    digest = hashlib.sha256()
+    for key in sorted(weights):
+        digest.update(weights[key].cpu().float().contiguous().numpy().data)
+    return torch.tensor(list(digest.digest()), dtype=torch.uint8)

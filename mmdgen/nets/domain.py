@@ -40,11 +40,6 @@ class Domain:
         return len(self.shape) == 3
 
     @property
-    def square_size(self) -> int | None:
-        """The side of a square image, or None for anything else."""
-        return self.shape[1] if self.is_images and self.shape[1] == self.shape[2] else None
-
-    @property
     def labels_per_class(self) -> int:
         return max(1, len(self.label_weights) // max(1, len(self.classes)))
 

@@ -1,10 +1,4 @@
-"""Encoders: frozen maps from samples to groups of vectors.
-
-An encoder is any module that returns ``(n, d)``, ``(n, groups, d)``, or a list of those. Each
-group is a two-sample problem of its own. With the attribute ``standardise = True``, each coordinate
-of its output is scaled by its own spread in the data. A method ``fit(samples)`` is called once, with
-real samples, before training.
-"""
+"""Encoders: frozen maps from samples to groups of vectors."""
 
 import math
 from typing import Literal
@@ -18,14 +12,62 @@ from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.backbones import Backbone
 
 
-class Pixels(nn.Module):
+class Encoder(nn.Module):
+    """A subclass writes `forward`, which returns a block ``(n, d)`` or ``(n, groups, d)``, or a list of blocks.
+
+    Each group is a two-sample problem of its own.
+
+    Attributes:
+        standardise: Scale each coordinate of the output by its own spread in the data.
+        pretrained_name: The pretrained network inside, if any. It may not score the result.
+        cheap: Running it costs next to nothing, so other encoders have first call on the feature cache.
+    """
+
+    standardise: bool = False
+    pretrained_name: str | None = None
+    cheap: bool = False
+
+    def fit(self, samples: Tensor) -> None:
+        """Learn from real samples. Training calls this once, before its first step."""
+
+    def blocks(self, samples: Tensor) -> list[Tensor]:
+        """The output as float32 blocks, each of shape ``(n, groups, d)``."""
+        output = self(samples)
+        blocks = [output] if isinstance(output, Tensor) else output
+        return [(block if block.ndim == 3 else block.flatten(1)[:, None]).float() for block in blocks]
+
+
+class _Adapted(Encoder):
+    """Any other module as an encoder, with whichever of an encoder's attributes it has."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        for name in ("standardise", "pretrained_name", "cheap", "fit"):
+            if hasattr(module, name):
+                setattr(self, name, getattr(module, name))
+        inner = (part.pretrained_name for part in module.modules() if isinstance(part, Encoder))
+        self.pretrained_name = self.pretrained_name or next(filter(None, inner), None)
+
+    def forward(self, samples: Tensor) -> Tensor | list[Tensor]:
+        return self.module(samples)
+
+
+def as_encoder(module: nn.Module) -> Encoder:
+    """The module itself if it is an `Encoder`, and otherwise a view of it as one."""
+    return module if isinstance(module, Encoder) else _Adapted(module)
+
+
+class Pixels(Encoder):
     """Each sample as one vector: an image's pixels, or a point itself."""
+
+    cheap = True
 
     def forward(self, samples: Tensor) -> Tensor:
         return samples.movedim(1, -1).flatten(1)
 
 
-class Edges(nn.Module):
+class Edges(Encoder):
     """Two layers of local edge and texture detectors. It is cheap, and needs no download and no training.
 
     The first layer's filters are random and nearly zero-mean. The second layer's are whitened
@@ -39,6 +81,7 @@ class Edges(nn.Module):
     def __init__(self, first: int = 8, second: int = 48) -> None:
         super().__init__()
         require_positive(first=first, second=second)
+        self.first, self.second = first, second
         rng = torch.Generator().manual_seed(0)
         grey, tint = torch.randn(first, 1, 3, 3, generator=rng), torch.randn(first, 3, 3, 3, generator=rng)
         self.grey: Tensor
@@ -79,7 +122,7 @@ def _layer(x: Tensor, filters: Tensor) -> Tensor:
     return functional.max_pool2d(functional.conv2d(x, filters, padding=1), 2).relu()
 
 
-class Timm(nn.Module):
+class Timm(Encoder):
     """The inner feature maps of a frozen, pretrained timm network.
 
     Args:
@@ -105,6 +148,7 @@ class Timm(nn.Module):
     ) -> None:
         super().__init__()
         require_positive(grid=grid)
+        self.init_args = dict(name=name, size=size, stages=stages, groups=groups, grid=grid, weights=weights)
         self.pretrained_name, self.backbone = name, Backbone(name, size, weights)
         self.stages, self.groups, self.grid = stages or [-1], groups or ["mean", "spread", "cells"], grid
         if not hasattr(self.backbone.network, "forward_intermediates"):  # older designs have a wrapper instead

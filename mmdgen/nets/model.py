@@ -1,6 +1,8 @@
 """A trained generator, ready to sample."""
 
+import io
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -8,6 +10,9 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.nets.domain import Domain
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
 
@@ -93,3 +98,17 @@ class Model(nn.Module):
             output = self(latents.to(weight), None if labels is None else labels.to(weight.device))
         self.generator.train(was_training)
         return self.domain.to_data_units(output)
+
+    def picture(self, data: Tensor | None = None) -> "Image.Image":
+        """A grid of 64 images, or a plot of 2,000 points with ``data`` behind them. The seed is always 0."""
+        from mmdgen import pictures  # imports Matplotlib, which sampling does without
+
+        if self.domain.is_images:
+            return pictures.image_grid(self.sample(64, seed=0))
+        return pictures.point_plot(self.sample(2000, seed=0), data)
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        file = io.BytesIO()
+        self.picture().save(file, "PNG")
+        return file.getvalue()

@@ -1,5 +1,6 @@
-"""The Lightning module, and the callbacks that keep a run folder."""
+"""The Lightning module, and the parts that it wires together."""
 
 from mmdgen.training.module import FlowModule
+from mmdgen.training.objective import Term
 
-__all__ = ["FlowModule"]
+__all__ = ["FlowModule", "Term"]

@@ -15,7 +15,8 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
-from mmdgen.data.decoding import MAX_OWN_SIZE, decode, picture_suffixes, upright_size
+from mmdgen.data.decoding import decode, picture_suffixes, upright_size
+from mmdgen.data.fitting import MAX_OWN_SIZE, ImageFit
 from mmdgen.data.samples import Samples
 from mmdgen.errors import InputError
 from mmdgen.files import replacing, write_text
@@ -26,42 +27,41 @@ TOP_CLASS = "unsorted"
 """The class of pictures that lie beside the class folders."""
 
 
-def read_folder(folder: Path, size: int | None, fallback_size: int, cache: Path) -> Samples:
-    """Every picture in a folder and below it. Subfolders give the labels.
+class Folder:
+    """Every picture in a folder and below it, listed once. Subfolders give the labels."""
 
-    Pictures are ``size`` pixels square. Without one, they keep their own size if it is small and
-    uniform, and are ``fallback_size`` otherwise.
-    """
-    names = _find_pictures(folder)
-    entry = cache / "folders" / _digest([str(folder.resolve()), size, fallback_size])
-    state = _digest([_CACHE_VERSION, *(_stamp(folder, name) for name in names)])
-    entry.mkdir(parents=True, exist_ok=True)
-    pixels, index = entry / f"{state}.bin", entry / f"{state}.json"
-    with FileLock(entry / ".lock"):
-        if not (index.exists() and pixels.exists()):
-            for stale in entry.glob("[!.]*"):
-                stale.unlink()
-            with warnings.catch_warnings(action="ignore"):  # Pillow's, about files that are reported anyway
-                found = _decode_all(
-                    folder, names, (size, size) if size else _own_size(folder, names, fallback_size), pixels
-                )
-            write_text(index, json.dumps(found))
-        found = json.loads(index.read_text())
-        names = [name for name in names if name not in found["unreadable"]]
-        notes = _report(found["unreadable"])
-        if len(names) < 2:
-            problem = f"'{folder}' has {len(names)} readable image(s), and a distribution needs at least 2."
-            raise InputError("\n".join([problem, *notes]))
-        values = np.memmap(pixels, np.uint8, "r", shape=(len(names), *found["shape"]))
-    return Samples(values, *_labels(names), notes=notes)
+    def __init__(self, path: Path, cache: Path) -> None:
+        self.path, self.cache, self.names = path, cache, _find_pictures(path)
 
+    def has_colour(self, looked_at: int = 32) -> bool:
+        """Whether any of a few pictures, spread evenly over the folder, is not grey."""
+        spread = self.names[:: math.ceil(len(self.names) / looked_at)]
+        with warnings.catch_warnings(action="ignore"):
+            pictures = (decode(self.path / name, (8, 8)) for name in spread)
+            return not all(isinstance(pixels, str) or _is_grey(pixels) for pixels in pictures)
 
-def has_colour(folder: Path, looked_at: int = 32) -> bool:
-    """Whether any of a few pictures, spread evenly over a folder, is not grey."""
-    names = _find_pictures(folder)
-    with warnings.catch_warnings(action="ignore"):
-        pictures = (decode(folder / name, (8, 8)) for name in names[:: math.ceil(len(names) / looked_at)])
-        return not all(isinstance(pixels, str) or _is_grey(pixels) for pixels in pictures)
+    def read(self, fit: ImageFit) -> Samples:
+        """The pictures, at the size that ``fit`` gives them."""
+        folder, names = self.path, self.names
+        entry = self.cache / "folders" / _digest([str(folder.resolve()), fit.size, fit.fallback])
+        state = _digest([_CACHE_VERSION, *(_stamp(folder, name) for name in names)])
+        entry.mkdir(parents=True, exist_ok=True)
+        pixels, index = entry / f"{state}.bin", entry / f"{state}.json"
+        with FileLock(entry / ".lock"):
+            if not (index.exists() and pixels.exists()):
+                for stale in entry.glob("[!.]*"):
+                    stale.unlink()
+                with warnings.catch_warnings(action="ignore"):  # Pillow's, about files that are reported anyway
+                    found = _decode_all(folder, names, fit.size or fit.size_for(_own_size(folder, names)), pixels)
+                write_text(index, json.dumps(found))
+            found = json.loads(index.read_text())
+            names = [name for name in names if name not in found["unreadable"]]
+            notes = _report(found["unreadable"])
+            if len(names) < 2:
+                problem = f"'{folder}' has {len(names)} readable image(s), and a distribution needs at least 2."
+                raise InputError("\n".join([problem, *notes]))
+            values = np.memmap(pixels, np.uint8, "r", shape=(len(names), *found["shape"]))
+        return Samples(values, *_labels(names), notes=notes)
 
 
 def _is_grey(pixels: np.ndarray) -> bool:
@@ -111,11 +111,10 @@ def _digest(parts: list) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
-def _own_size(folder: Path, names: list[str], fallback: int) -> tuple[int, int]:
+def _own_size(folder: Path, names: list[str]) -> tuple[int, int] | None:
     sizes = filter(None, (upright_size(folder / name) for name in names))
-    first = next(sizes, (0, 0))
-    keep = min(first) >= 8 and max(first) <= MAX_OWN_SIZE and all(size == first for size in sizes)
-    return first if keep else (fallback, fallback)
+    first = next(sizes, None)
+    return first if first and max(first) <= MAX_OWN_SIZE and all(size == first for size in sizes) else None
 
 
 def _decode_all(folder: Path, names: list[str], size: tuple[int, int], path: Path) -> dict:

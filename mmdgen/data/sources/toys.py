@@ -1,9 +1,27 @@
 """Two-dimensional toy distributions."""
 
+from typing import Any
+
 import numpy as np
 
+from mmdgen.data.base import DataModule
+from mmdgen.data.samples import Samples
 from mmdgen.errors import InputError
 from mmdgen.resources import TOYS
+
+
+class ToyDataModule(DataModule):
+    """100,000 points of ``ring``, ``grid``, ``moons``, ``spiral`` or ``checkerboard``.
+
+    Other arguments are those of `DataModule`.
+    """
+
+    def __init__(self, name: str = "ring", **options: Any) -> None:
+        super().__init__(**options)
+        self.toy, self.points = name, draw_toy(name, 100_000)
+
+    def load(self) -> Samples:
+        return Samples(self.points)
 
 
 def draw_toy(name: str, count: int, seed: int = 0) -> np.ndarray:

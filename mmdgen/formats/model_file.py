@@ -3,8 +3,7 @@
 import dataclasses
 import json
 import math
-import pickle
-import zipfile
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,20 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
+from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint
+from mmdgen.formats.versions import MODEL_VERSION, check_version
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.model import Model
 from mmdgen.resources import shipped
 
-FORMAT_VERSION = 1
 MAX_PARAMETERS = 2_000_000_000
 _BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet)}
 
+Generator = type[nn.Module] | nn.Module | None
 
-def load(model: str | Path, generator: type[nn.Module] | nn.Module | None = None) -> Model:
+
+def load(model: str | os.PathLike, generator: Generator = None) -> Model:
     """Load a generator onto the CPU, in float32 and in evaluation mode.
 
     Args:
@@ -34,14 +36,22 @@ def load(model: str | Path, generator: type[nn.Module] | nn.Module | None = None
     """
     path = _locate(model)
     if path.suffix == ".ckpt":
-        stored = read_checkpoint(path)["mmdgen"]
-        header, weights = stored["header"], stored["weights"]
-    else:
-        header, weights = _read_safetensors(path)
+        return from_checkpoint(read_checkpoint(path), path, generator)
+    return _restore(*_read_safetensors(path), path, generator)
+
+
+def from_checkpoint(checkpoint: dict[str, Any], path: Path, generator: Generator = None) -> Model:
+    """The averaged generator of a training checkpoint that was read from ``path``."""
+    return _restore(checkpoint["mmdgen"]["header"], averaged_weights(checkpoint), path, generator)
+
+
+def _restore(header: dict[str, Any], weights: dict[str, Tensor], path: Path, generator: Generator) -> Model:
+    weights = {_uncompiled(name): tensor for name, tensor in weights.items()}
     try:
         domain = Domain(**header["domain"])
         network = _build(header["generator"], generator, weights, path)
-        network.load_state_dict(weights)
+        names = {_uncompiled(name): name for name in network.state_dict()}
+        network.load_state_dict({names.get(name, name): tensor for name, tensor in weights.items()})
         _check_domain(domain, header["generator"]["args"])
         return Model(network, domain, list(header["encoders"])).eval()
     except InputError:
@@ -64,10 +74,15 @@ def save(model: Model, path: str | Path, half: bool = False) -> None:
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError("the weights are not all finite at this precision, so they were not saved.")
     data = safetensors.torch.save(
-        {k: v.contiguous() for k, v in weights.items()}, {"mmdgen": json.dumps(describe(model))}
+        {_uncompiled(k): v.contiguous() for k, v in weights.items()}, {"mmdgen": json.dumps(describe(model))}
     )
     with replacing(Path(path)) as partial:
         partial.write_bytes(data)
+
+
+def is_built_in(generator: nn.Module) -> bool:
+    """Whether a file can hold this generator without the user naming its class again."""
+    return type(generator) in _BUILT_IN.values()
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -75,29 +90,14 @@ def describe(model: Model) -> dict[str, Any]:
     kind = type(model.generator)
     name = next((n for n, k in _BUILT_IN.items() if k is kind), f"{kind.__module__}.{kind.__qualname__}")
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": MODEL_VERSION,
         "generator": {"class": name, "args": getattr(model.generator, "init_args", {})},
         "domain": dataclasses.asdict(model.domain),
         "encoders": model.encoders,
     }
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A training checkpoint's contents, after checking that it is a whole one of ours."""
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"'{path}' is truncated, or is not a PyTorch checkpoint.")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise InputError(f"'{path}' holds pickled objects, which could run code. mmdgen did not write it.") from None
-    except (RuntimeError, EOFError, OSError) as error:
-        raise InputError(f"'{path}' is damaged, or is not a PyTorch checkpoint ({error}).") from None
-    stored = checkpoint.get("mmdgen") if isinstance(checkpoint, dict) else None
-    _check_version(stored.get("header") if isinstance(stored, dict) and "weights" in stored else None, path)
-    return checkpoint
-
-
-def _locate(model: str | Path) -> Path:
+def _locate(model: str | os.PathLike) -> Path:
     path, names = Path(model).expanduser(), shipped("checkpoints", ".safetensors")
     if path.is_file():
         return path
@@ -116,18 +116,10 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {}).get("mmdgen", "null"))
-            _check_version(header, path)
+            check_version(header, "format_version", MODEL_VERSION, path)
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"'{path}' is truncated, or is not a safetensors file ({error}).") from None
-
-
-def _check_version(header: Any, path: Path) -> None:
-    version = header.get("format_version") if isinstance(header, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"'{path}' was not written by mmdgen: it has no mmdgen header.")
-    if version > FORMAT_VERSION:
-        raise InputError(f"'{path}' has format version {version}; this mmdgen reads {FORMAT_VERSION}. Upgrade mmdgen.")
 
 
 def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
@@ -143,9 +135,11 @@ def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
         raise ValueError("its description of the data contradicts itself")
 
 
-def _build(
-    stored: dict, given: type[nn.Module] | nn.Module | None, weights: dict[str, Tensor], path: Path
-) -> nn.Module:
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")  # where torch.compile keeps the module that it wraps
+
+
+def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Path) -> nn.Module:
     if isinstance(given, nn.Module):
         return given
     if given is not None:

@@ -1,0 +1,46 @@
+"""Each step's real rows, as a function of the partition, the seed and the step."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.data.partition import Partition
+from mmdgen.randomness import derive
+
+
+class Batch(NamedTuple):
+    """Real rows, problem after problem, with equally many of each."""
+
+    rows: Tensor
+    labels: Tensor  # one for each problem
+
+
+class Batches:
+    """Draws batches on the CPU, so that every rank and every kind of device gets the same ones.
+
+    Args:
+        size: Rows in a batch.
+        problems: The most labels in a batch.
+        labels_per_class: How many consecutive labels a class owns.
+    """
+
+    def __init__(self, partition: Partition, size: int, problems: int, labels_per_class: int, seed: int) -> None:
+        counts = np.bincount(partition.labels, minlength=labels_per_class)
+        self.by_label = torch.from_numpy(partition.train[partition.labels.argsort(kind="stable")])
+        self.counts = torch.from_numpy(counts)
+        self.starts = self.counts.cumsum(0) - self.counts
+        self.problems, self.seed = min(problems, int(np.count_nonzero(counts))), seed
+        self.each = max(1, size // self.problems)
+        # Every class gets the same attention, however small; within it, a cluster gets its share.
+        classes = np.arange(len(counts)) // labels_per_class
+        self.chances = torch.from_numpy(counts / np.bincount(classes, counts).clip(1)[classes])
+
+    def at(self, step: int) -> Batch:
+        """The batch of a step, over all devices together."""
+        rng = torch.Generator().manual_seed(derive(self.seed, "batch", step))
+        race = self.chances / torch.empty_like(self.chances).exponential_(generator=rng)  # draws without replacement
+        labels = race.topk(self.problems).indices
+        draws = torch.randint(2**62, (self.problems, self.each), generator=rng)
+        return Batch(self.by_label[self.starts[labels, None] + draws % self.counts[labels, None]].flatten(), labels)

@@ -1,0 +1,74 @@
+"""What ``data`` may be, and the data module that reads each."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mmdgen.data.base import DataModule
+from mmdgen.data.sources.arrays import ArrayDataModule
+from mmdgen.data.sources.images import ImageDataModule
+from mmdgen.data.sources.toys import ToyDataModule
+from mmdgen.errors import InputError
+from mmdgen.importing import import_class
+from mmdgen.resources import DATA_SETS, TOYS
+
+__all__ = ["ArrayDataModule", "ImageDataModule", "Source", "ToyDataModule", "open_source", "source_name"]
+
+Source = str | os.PathLike | np.ndarray | Tensor | DataModule | dict[str, Any]
+
+
+def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = None) -> DataModule:
+    """The data module for a name, a path, an array or a class. Nothing is read yet."""
+    if isinstance(source, DataModule):
+        return source
+    if isinstance(source, np.ndarray | Tensor):
+        return ArrayDataModule(source, seed=seed)
+    if isinstance(source, dict):
+        return _build(source, seed)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"data must be a name, a path, an array, a tensor or an mmdgen DataModule, not a {type(source).__name__}."
+        )
+    name = os.fspath(source)
+    path = Path(name).expanduser()
+    if name in TOYS and not path.exists():
+        return ToyDataModule(name, seed=seed)
+    if path.is_file() and path.suffix.lower() == ".npy":
+        return ArrayDataModule(name, seed=seed)
+    if path.is_file():
+        raise InputError(f"'{name}' is not a .npy file. Save points with np.save, or give a folder of images.")
+    if name and (path.is_dir() or name in DATA_SETS):
+        return ImageDataModule(name, cache_dir=cache_dir, seed=seed)
+    if re.fullmatch(r"(\w+\.)+[A-Z]\w*[a-z]\w*", name):
+        return _build({"class_path": name}, seed)
+    raise InputError(f"there is no file or folder '{name}', and it is not one of: {', '.join([*TOYS, *DATA_SETS])}.")
+
+
+def source_name(source: Source) -> str:
+    """A short name, for the run folder and for messages. An array in memory is named by its contents."""
+    if isinstance(source, dict):
+        return str(source.get("class_path")).rpartition(".")[2]
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser().resolve()
+        return path.stem if path.is_file() else path.name
+    data: Any = open_source(source)
+    if type(data) is ImageDataModule:
+        return source_name(data.source)
+    if type(data) is ArrayDataModule:
+        in_memory = not isinstance(data.data, str | Path)
+        return f"array-{data.samples.fingerprint(with_labels=False)[:6]}" if in_memory else source_name(data.data)
+    return data.toy if type(data) is ToyDataModule else type(data).__name__
+
+
+def _build(spec: dict[str, Any], seed: int) -> DataModule:
+    if set(spec) - {"init_args"} != {"class_path"}:
+        raise InputError("data must be a name, a path, or a class_path with init_args.")
+    kind = import_class(spec["class_path"], DataModule)
+    try:
+        return kind(**spec.get("init_args", {}), seed=seed)
+    except TypeError as error:
+        raise InputError(f"cannot build the data module: {error}. It must pass **options to DataModule.") from None

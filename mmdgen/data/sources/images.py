@@ -1,0 +1,53 @@
+"""The data module for folders of pictures and for named data sets."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from mmdgen.data.base import DataModule, Kind
+from mmdgen.data.fitting import DEFAULT_FALLBACK, ImageFit
+from mmdgen.data.samples import Samples
+from mmdgen.data.sources.folders import Folder
+from mmdgen.data.sources.named import read_named
+from mmdgen.errors import InputError
+from mmdgen.resources import DATA_SETS, cache_folder
+
+
+class ImageDataModule(DataModule):
+    """A folder of pictures, or ``mnist``, ``fashion-mnist`` or ``cifar10``.
+
+    Args:
+        source: A folder, or a name. A folder that exists wins over a name.
+        size: Shrink and centre-crop the images to this many pixels square.
+        fallback_size: The size used when none is given and the images differ in size or are larger
+            than 64 pixels.
+        cache_dir: Where downloads and decoded folders are kept. By default, ``~/.cache/mmdgen``.
+    """
+
+    loads_at_size = True
+
+    def __init__(
+        self,
+        source: str | Path,
+        size: int | None = None,
+        fallback_size: int = DEFAULT_FALLBACK,
+        cache_dir: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.source, self.cache = source, cache_folder(cache_dir)
+        self.image_fit = ImageFit.square(size, fallback_size)
+
+    def load(self) -> Samples:
+        return self._folder.read(self.image_fit) if self._folder else read_named(str(self.source), self.cache)
+
+    def data_kind(self) -> Kind:
+        colour = self._folder.has_colour() if self._folder else self.source == "cifar10"
+        return "colour" if colour else "grey"
+
+    @functools.cached_property
+    def _folder(self) -> Folder | None:
+        path = Path(self.source).expanduser()
+        if not path.is_dir() and self.source not in DATA_SETS:
+            raise InputError(f"'{self.source}' is neither a folder nor one of: {', '.join(DATA_SETS)}.")
+        return Folder(path, self.cache) if path.is_dir() else None

@@ -1,0 +1,81 @@
+"""Training checkpoints: Lightning's, with nothing in them but tensors and plain values."""
+
+import io
+import pickle
+import re
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmdgen.errors import InputError
+from mmdgen.files import replacing
+from mmdgen.formats.versions import CHECKPOINT_VERSION, MODEL_VERSION, check_version
+from mmdgen.nets.backbones import weights_digest
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """A checkpoint's contents in the current version, after checking that it is a whole one of ours."""
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"'{path}' is truncated, or is not a PyTorch checkpoint.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"'{path}' holds pickled objects, which could run code. mmdgen did not write it.") from None
+    except (RuntimeError, EOFError, OSError) as error:
+        raise InputError(f"'{path}' is damaged, or is not a PyTorch checkpoint ({error}).") from None
+    upgrade(checkpoint, path)
+    return checkpoint
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    """Write a checkpoint whole, or not at all."""
+    buffer = io.BytesIO()  # written by Python, so that a full disk raises a plain OSError
+    torch.save(checkpoint, buffer)
+    with replacing(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def averaged_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
+    """The state of the averaged generator."""
+    state = checkpoint["state_dict"]
+    return {key.removeprefix("averaged."): value for key, value in state.items() if key.startswith("averaged.")}
+
+
+def upgrade(checkpoint: Any, path: Path) -> None:
+    """Check a checkpoint's versions, and bring it to the current one in place."""
+    ours = checkpoint.get("mmdgen") if isinstance(checkpoint, dict) else None
+    check_version(ours.get("header") if isinstance(ours, dict) else None, "format_version", MODEL_VERSION, path)
+    if "version" not in checkpoint["mmdgen"]:
+        _from_version_1(checkpoint)
+    check_version(checkpoint["mmdgen"], "version", CHECKPOINT_VERSION, path)
+
+
+def _from_version_1(checkpoint: dict[str, Any]) -> None:
+    old = checkpoint["mmdgen"]
+    state: dict[str, Tensor] = {}
+    backbones: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in checkpoint["state_dict"].items():
+        key = re.sub(r"^(generator|averaged)\._orig_mod\.", r"\1.", key)
+        key = "optimiser.skipped" if key == "skipped" else re.sub(r"^features\.", "space.", key)
+        if inside := re.fullmatch(r"(space\..*?\.backbone)\.network\.(.*)", key):
+            backbones[inside[1]][inside[2]] = value
+        else:
+            state[key] = value
+    state |= {f"{name}.digest": weights_digest(weights) for name, weights in backbones.items()}
+    for number, (centre, factor) in enumerate(old["scaling"]):
+        state |= {f"space.scales.{number}.centre": centre, f"space.scales.{number}.factor": factor}
+
+    # The clusters were kept under the name of the data module's class.
+    named = [key for key, value in checkpoint.items() if isinstance(value, dict) and set(value) == {"labels"}]
+    labels = checkpoint.pop(named[0])["labels"] if named else None
+    checkpoint["state_dict"] = state
+    checkpoint["mmdgen"] = {
+        "version": 2,
+        "header": old["header"],
+        "blocks": len(old["scaling"]),
+        "partition": {"labels": labels},  # the rows were split by a fixed rule
+    }

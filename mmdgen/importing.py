@@ -1,0 +1,33 @@
+"""Classes that the user names as ``module.Class``."""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mmdgen.errors import InputError
+
+
+@contextmanager
+def working_directory_importable() -> Iterator[None]:
+    """Let files in the working directory be imported, for the length of a block."""
+    here = str(Path.cwd())
+    sys.path.insert(0, here)
+    try:
+        yield
+    finally:
+        sys.path.remove(here)
+
+
+def import_class(path: str, base: type) -> type:
+    """The subclass of ``base`` at an import path."""
+    module, _, name = path.rpartition(".")
+    try:
+        with working_directory_importable():
+            found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"cannot import '{path}' ({error}). Name a class as module.Class.") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"'{path}' is not a subclass of {base.__module__}.{base.__name__}.")
+    return found

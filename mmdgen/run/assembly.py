@@ -1,0 +1,110 @@
+"""From a plan to a data module and a training module."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from torch import nn
+
+from mmdgen.data import DataModule
+from mmdgen.data.fitting import DEFAULT_FALLBACK
+from mmdgen.errors import DownloadError, InputError, require_positive
+from mmdgen.flow import NoisyFlow
+from mmdgen.formats import model_file
+from mmdgen.importing import import_class
+from mmdgen.nets import Model
+from mmdgen.nets.domain import Domain
+from mmdgen.randomness import derive, seeded
+from mmdgen.run.plan import Plan
+from mmdgen.training import FlowModule
+
+_OFFLINE_ADVICE = (
+    "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "
+    "--config images needs no download, but is far worse on photographs."
+)
+
+
+def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
+    """The data as the settings ask for it, a module to train on it, and the settings as objects."""
+    with seeded(derive(plan.settings.plain["seed"], "weights")):
+        try:
+            chosen = plan.settings.objects(resuming=plan.checkpoint is not None)
+        except DownloadError as error:
+            raise DownloadError(f"{error} {_OFFLINE_ADVICE}") from error.__cause__
+        given = chosen.generator if "generator" in plan.settings.given else None
+        recipe = _Recipe(given, plan.settings.plain["generator"])
+        start = _starting_model(plan, chosen.get("init"), recipe)
+        data = _configure(plan, chosen, recipe, start)
+        flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
+        flow.noise(0, 1)  # a schedule that cannot train says so now
+        options = {key: chosen[key] for key in ("batch_size", "lr", "ema", "seed", "feature_cache_mb", "compile")}
+        generator = start or recipe.build(data.domain)
+        return data, FlowModule(generator, flow, chosen.encoders, terms=chosen.terms, **options), chosen
+
+
+class _Recipe:
+    """How to make the generator: it is an instance that was given, or a class with arguments."""
+
+    def __init__(self, given: nn.Module | type | None, spec: dict[str, Any]) -> None:
+        self.instance = given if isinstance(given, nn.Module) else None
+        self.arguments = spec.get("init_args", {})
+        if given is None:
+            given = import_class(spec["class_path"], nn.Module)
+        self.kind: type = given if isinstance(given, type) else type(given)
+
+    @property
+    def own(self) -> model_file.Generator:
+        """What loading a model needs to be told."""
+        if self.kind.__module__.startswith("mmdgen."):
+            return None
+        return self.kind if self.instance is None else self.instance
+
+    def clusters(self, wanted: int) -> int:
+        """How many labels the generator can take, up to ``wanted`` unless it has been built already."""
+        if self.instance is None:
+            return wanted if "num_classes" in inspect.signature(self.kind).parameters else 1
+        return max(1, getattr(self.instance, "init_args", vars(self.instance)).get("num_classes", 0))
+
+    def build(self, domain: Domain) -> nn.Module:
+        if self.instance is not None:
+            return self.instance
+        accepted = inspect.signature(self.kind).parameters
+        if domain.classes and "num_classes" not in accepted:
+            raise InputError(f"to be conditional, {self.kind.__name__} must take num_classes, and labels in forward.")
+        from_data = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
+        arguments = self.arguments | {key: value for key, value in from_data.items() if key in accepted}
+        generator = self.kind(**arguments)
+        generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these
+        return generator
+
+
+def _starting_model(plan: Plan, init: str | Model | None, recipe: _Recipe) -> Model | None:
+    """Once a run has a checkpoint, it no longer needs the model that it started from."""
+    if plan.checkpoint is None:
+        return init if isinstance(init, Model | None) else model_file.load(init, recipe.own)
+    own = init.generator if isinstance(init, Model) else recipe.own
+    return model_file.from_checkpoint(plan.checkpoint, plan.folder.checkpoint, own)
+
+
+def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) -> DataModule:
+    require_positive(clusters=chosen.clusters, problems_per_step=chosen.problems_per_step)
+    data = plan.data.configured(
+        batch_size=chosen.real_batch_size,
+        seed=chosen.seed,
+        conditional=chosen.conditional,
+        clusters=recipe.clusters(chosen.clusters),
+        problems_per_step=chosen.problems_per_step,
+    )
+    if start is not None and plan.checkpoint is not None:
+        return data.configured(conditional=bool(start.domain.classes)).following(start.domain)
+    size = None if chosen.size is None else (chosen.size, chosen.size)
+    if start is not None:
+        if size and list(size) != start.domain.shape[1:]:
+            raise InputError(f"size is {chosen.size}, but the model makes samples of shape {start.domain.shape}.")
+        return data.following(start.domain)
+    fit = data.image_fit  # what the user's own data module asks for wins over a preset
+    fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback
+    data = data.configured(image_fit=dataclasses.replace(fit, size=size or fit.size, fallback=fallback))
+    if size and not data.units.is_images:
+        raise InputError("size is for images, but the data is points.")
+    return data

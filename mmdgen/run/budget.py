@@ -1,0 +1,66 @@
+"""Turning a time budget into a number of steps, by a short rehearsal that leaves no trace.
+
+The number is then fixed, so the run is the one that ``steps`` would have given, and resumes as exactly.
+"""
+
+import copy
+import time
+from typing import Any
+
+import lightning
+import torch
+
+from mmdgen.run.monitor import Monitor
+from mmdgen.training import FlowModule
+from mmdgen.training.ranks import Ranks
+from mmdgen.training.state import load_growing
+
+ENDLESS = 10**9
+"""The total that a rehearsal's schedules are given."""
+
+_SHARE, _SHORTEST, _LONGEST = 0.02, 1.0, 20.0  # of the budget that a rehearsal takes, and its limits in seconds
+_UNTIMED_STEPS = 3  # the first ones compile, tune and allocate
+_TIMED_STEPS = 3  # at least
+
+
+class Rehearsal(lightning.Callback):
+    """Times some steps and one report, and then puts the module back as it was.
+
+    Attributes:
+        steps: How many steps, and their reports, would end at ``deadline`` on `time.monotonic`.
+    """
+
+    def __init__(self, deadline: float, monitor: Monitor) -> None:
+        self.deadline, self.monitor, self.steps = deadline, monitor, 0
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        self._state, self._first = copy.deepcopy(pl_module.state_dict()), trainer.global_step + _UNTIMED_STEPS
+        self._length = min(max(_SHARE * (self.deadline - time.monotonic()), _SHORTEST), _LONGEST)
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
+        timed = trainer.global_step - self._first
+        if timed == 0:
+            self._start = _now(pl_module.device)
+        elif timed >= _TIMED_STEPS and time.monotonic() - self._start >= self._length:
+            trainer.should_stop = True
+        trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
+
+    def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        step = (_now(pl_module.device) - self._start) / (trainer.global_step - self._first)
+        report = self._time_a_report(pl_module)
+        load_growing(pl_module, self._state)
+        left = self.deadline - time.monotonic() - 2 * report  # one at each end
+        steps = max(1, int(left / (step + report / self.monitor.every)))
+        self.steps = Ranks(trainer.global_rank, trainer.world_size).from_first(steps)
+
+    def _time_a_report(self, module: FlowModule) -> float:
+        _ = module.feed.measured  # encoded once, so no part of a report
+        start = _now(module.device)
+        self.monitor.look(module)
+        return _now(module.device) - start
+
+
+def _now(device: torch.device) -> float:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return time.monotonic()

@@ -1,0 +1,82 @@
+"""The folder that holds a run: who may write to it, and what may resume from it."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mmdgen.errors import InputError
+from mmdgen.files import write_text
+from mmdgen.formats.config import config_text, is_whole, read_config
+from mmdgen.resources import RUN_MARK
+
+
+class RunFolder:
+    """The files of one run. Each is written whole or not at all."""
+
+    def __init__(self, path: str | os.PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.config, self.checkpoint = self.path / "config.yaml", self.path / "last.ckpt"
+        self.generator, self.samples = self.path / "generator.safetensors", self.path / "samples"
+        self._seen = self._stamp()
+
+    def check_usable(self) -> None:
+        """Refuse a folder that cannot be written, or that holds files which no run wrote."""
+        existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise InputError(
+                f"cannot write to '{self.path}': '{existing}' is not a writable folder. Choose another --out."
+            )
+        if (found := next(self.path.glob("[!.]*"), None)) and not self._is_ours():
+            raise InputError(
+                f"'{self.path}' is not a run folder, and holds files such as '{found.name}'. Choose another --out."
+            )
+
+    def stored_settings(self) -> dict[str, Any] | None:
+        """The settings of the run that has saved here, if one has. Before its first save, nothing can be lost."""
+        if not self.config.is_file() or not (self.checkpoint.exists() or self.generator.exists()):
+            return None
+        config = read_config(self.config)
+        return config if is_whole(config) else None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder, and keep other processes out of it. The lock dies with its process."""
+        created = [p for p in (self.path, *self.path.absolute().parents) if not p.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"another process is training in '{self.path}'. Wait for it, or choose another --out."
+            ) from None
+        try:
+            if self._stamp() != self._seen:
+                raise InputError(f"another process has just been training in '{self.path}'. Try again.")
+            yield
+        finally:
+            lock.release()
+            if created and not self.config.exists():  # it failed before it began
+                with contextlib.suppress(OSError):
+                    Path(lock.lock_file).unlink(missing_ok=True)
+                    for path in created:
+                        path.rmdir()
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        (self.path / RUN_MARK).touch()
+        write_text(self.config, config_text(config))
+
+    def _is_ours(self) -> bool:
+        """A run leaves its mark, but a copy of the folder may lack hidden files."""
+        signs = (RUN_MARK, ".lock", self.checkpoint.name, self.generator.name, "summary.json")
+        if not self.config.is_file() or not any((self.path / name).exists() for name in signs):
+            return False
+        config = read_config(self.config)
+        return is_whole(config) or {"version", "experiment", "seeds"} <= set(config)
+
+    def _stamp(self) -> list[int | None]:
+        return [path.stat().st_mtime_ns if path.is_file() else None for path in (self.config, self.checkpoint)]

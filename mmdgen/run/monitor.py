@@ -1,0 +1,110 @@
+"""What the user sees of a run: its progress, metrics and pictures, on the screen, on disk and in loggers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from PIL import Image
+
+from mmdgen import pictures
+from mmdgen.display import Display
+from mmdgen.files import write_csv
+from mmdgen.formats.config import config_text
+from mmdgen.nets import Model
+from mmdgen.run import verdicts
+from mmdgen.run.folder import RunFolder
+from mmdgen.run.verdicts import Row
+from mmdgen.training import FlowModule
+
+Scorer = Callable[[Model], Row]
+
+
+class Monitor(lightning.Callback):
+    """Measures the averaged generator on held-out data every so many steps, and reports it.
+
+    These are the only steps at which the host waits for the device.
+
+    Args:
+        settings: The run's, as plain data. They are written down when training starts.
+        scorer: Gives further metrics for each report.
+
+    Attributes:
+        history: One row for each report. It is stored in the checkpoint, under this class's name.
+    """
+
+    def __init__(self, folder: RunFolder, settings: dict[str, Any], display: Display, scorer: Scorer | None) -> None:
+        self.folder, self.settings, self.display, self.scorer = folder, settings, display, scorer
+        self.every = settings["report_every"]
+        self.history: list[Row] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero:
+            self.folder.write_config(self.settings)
+        self.display.start(trainer.global_step, trainer.max_steps)
+        if not self.history:
+            self._report(trainer, pl_module, {})
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            _log_settings(logger, self.settings, self.history[-1])
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, outputs: Any, *args: Any) -> None:
+        self.display.advance(trainer.global_step)
+        if trainer.global_step % self.every == 0 or trainer.global_step == trainer.max_steps:
+            self._report(trainer, pl_module, {"loss": outputs["loss"].item() / trainer.world_size})
+
+    def on_train_end(self, *args: Any) -> None:
+        self.display.stop()
+
+    def on_exception(self, *args: Any) -> None:
+        self.display.stop()
+
+    def look(self, module: FlowModule) -> tuple[Row, Image.Image]:
+        """The measurements and the picture of a report."""
+        model, feed, found = module.model, module.feed, module.measure()
+        if self.scorer and module.global_step and module.trainer.is_global_zero:
+            found |= self.scorer(model)
+        data = None if model.domain.is_images else model.domain.to_data_units(feed.data.rows(feed.measured_rows))
+        return found, model.picture(data)
+
+    def _report(self, trainer: lightning.Trainer, module: FlowModule, extra: Row) -> None:
+        step, skipped = trainer.global_step, module.optimiser.skipped.item()
+        found, picture = self.look(module)
+        row = {"step": step, **found, **extra, "skipped_steps": skipped}
+        if self.history:
+            verdicts.check_not_diverged(self.history[-1], row, trainer.precision)
+            if (message := verdicts.collapse(row)) and not verdicts.collapse(self.history[-1]):
+                self.display.say(f"warning: {message}")
+        self.history.append(row)
+        trainer.callback_metrics["mmd2"] = torch.tensor(row["mmd2"])  # for callbacks such as EarlyStopping
+        label = "held-out" if len(module.feed.partition.held_out) >= 2 else "training"
+        if trainer.is_global_zero:
+            self._write(trainer, row, picture)
+        self.display.report(f"{label} MMD² {row['mmd2']:.2e}", picture)
+
+    def _write(self, trainer: lightning.Trainer, row: Row, picture: Image.Image) -> None:
+        step = trainer.global_step
+        for logger in trainer.loggers:
+            logger.log_metrics({key: value for key, value in row.items() if key != "step"}, step)
+            if isinstance(logger, TensorBoardLogger):
+                logger.experiment.add_image("samples", np.asarray(picture.convert("RGB")), step, dataformats="HWC")
+        write_csv(self.folder.path / "metrics.csv", self.history)
+        for name in (f"step-{step:07d}.png", "latest.png"):
+            pictures.save_picture(picture, self.folder.samples / name)
+        if step % (10 * self.every) == 0 or step == trainer.max_steps:
+            pictures.save_picture(pictures.loss_plot(self.history), self.folder.path / "loss.png")
+
+
+def _log_settings(logger: Logger, settings: dict[str, Any], row: Row) -> None:
+    if isinstance(logger, TensorBoardLogger):  # its table of settings lists only runs that name a metric
+        logger.log_hyperparams(settings, {"mmd2": row["mmd2"]}, int(row["step"]))
+        logger.experiment.add_text("settings", "".join(f"    {line}\n" for line in config_text(settings).splitlines()))
+    else:
+        logger.log_hyperparams(settings)

@@ -1,0 +1,107 @@
+"""Deciding what a call will do: which data, which folder, which settings, and whether it resumes."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmdgen.data import DataModule
+from mmdgen.data.sources import open_source, source_name
+from mmdgen.errors import InputError
+from mmdgen.formats.checkpoint import read_checkpoint
+from mmdgen.nets.domain import Domain
+from mmdgen.run.folder import RunFolder
+from mmdgen.run.objects import as_setting, holds_object
+from mmdgen.run.parsing import differences
+from mmdgen.run.presets import default_preset
+from mmdgen.run.request import Request
+from mmdgen.run.resolving import Resolved, resolve_again, resolve_new
+from mmdgen.run.settings import MAY_CHANGE
+
+
+@dataclass
+class Plan:
+    """Making one writes nothing.
+
+    Attributes:
+        name: A short name for the data.
+        data: As it was opened, before the settings apply to it.
+        stored: The settings of the run that the folder holds, if it holds one.
+        checkpoint: That run's.
+    """
+
+    name: str
+    data: DataModule
+    folder: RunFolder
+    device: torch.device
+    settings: Resolved
+    stored: dict[str, Any] | None
+    checkpoint: dict[str, Any] | None
+
+    @property
+    def steps_done(self) -> int:
+        return self.checkpoint["global_step"] if self.checkpoint else 0
+
+    def check_folder(self) -> None:
+        """Refuse a folder that holds anything but this run, and name the differences."""
+        folder, plain = self.folder, self.settings.plain
+        folder.check_usable()
+        if self.stored is None:
+            return
+        if self.checkpoint is None:
+            raise InputError(f"'{folder.path}' holds a model but no last.ckpt to resume from. Choose another --out.")
+        old, new = ({key: value for key, value in c.items() if key not in MAY_CHANGE} for c in (self.stored, plain))
+        if found := differences(old, new):
+            data = differences(self.stored["data"], plain["data"], "data")
+            raise InputError(
+                "\n  ".join([f"'{folder.path}' holds a run with other settings:", *data, *found])
+                + f"\nChoose another --out, or resume that run with: mmdgen train --out {shlex.quote(str(folder.path))}"
+            )
+
+    def check_same_data(self, fingerprint: str) -> None:
+        """Refuse to resume on other data."""
+        if self.checkpoint and self.stored and self.checkpoint.get("mmdgen_data") != fingerprint:
+            name = self.stored["data"]
+            name = name.get("object", name.get("class_path")) if isinstance(name, dict) else name
+            raise InputError(
+                f"'{self.folder.path}' holds a run on other data: {name}, as it was then. "
+                f"Choose another --out; add --init {shlex.quote(str(self.folder.path))} to start from that model."
+            )
+
+
+def make_plan(settings: Mapping[str, Any]) -> Plan:
+    """The plan for the keywords of `mmdgen.train`."""
+    request = Request(settings)
+    device, source, out = request.device(), request.get("data"), request.get("out")
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(f"out must be a path, not {out!r}.")
+    if not isinstance(source, str | os.PathLike | dict | None):
+        source = open_source(source)
+        request.add_options_of(source)
+    folder = RunFolder(out or Path("runs") / source_name("ring" if source is None else source))
+    stored = folder.stored_settings()
+    if source is None:
+        source = stored["data"] if stored else "ring"
+    if holds_object(source):
+        raise InputError("this run's data was an object in Python. Give it again.")
+
+    seed, cache_dir = (request.get(key, stored and stored.get(key)) for key in ("seed", "cache_dir"))
+    data = open_source(source, int(seed) if re.fullmatch(r"-?\d+", str(seed)) else 0, cache_dir)
+    name = source_name(source)
+    names = {"data": {"object": name} if source is data else as_setting(source), "out": as_setting(out or folder.path)}
+    if stored is None:
+        kind = data.data_kind()
+        resolved = resolve_new(request, request.preset or default_preset(kind, device), kind == "points", names)
+        return Plan(name, data, folder, device, resolved, None, None)
+
+    checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
+    for_points = checkpoint is not None and not Domain(**checkpoint["mmdgen"]["header"]["domain"]).is_images
+    resolved = resolve_again(request, stored, for_points, names)
+    # Resolved on their own, the stored settings gain the defaults of any that came after them.
+    stored = resolve_again(Request({}), stored, for_points, {"data": stored["data"], "out": stored["out"]}).plain
+    return Plan(name, data, folder, device, resolved, stored, checkpoint)

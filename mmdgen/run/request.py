@@ -1,0 +1,88 @@
+"""What the user asked for: keywords, and the config file or preset that they name."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmdgen.data import DataModule
+from mmdgen.devices import choose_device
+from mmdgen.errors import InputError
+from mmdgen.formats.config import PATH_SETTINGS, find_config, is_whole, read_config
+from mmdgen.resources import shipped
+from mmdgen.run.presets import read_preset
+
+_OPTIONS = {"batch_size": "real_batch_size"}  # a data module's options whose settings have another name
+
+
+class Request:
+    """The user's own settings, apart from those that a preset or a run's folder supplies.
+
+    Attributes:
+        keywords: As on the command line: names may have dots, and later ones act on earlier ones.
+        file: The settings in the user's config file.
+        preset: The preset that the user named, if any.
+    """
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.keywords = dict(settings)
+        if isinstance(self.keywords.get("trainer"), Mapping):
+            self.keywords |= {f"trainer.{key}": value for key, value in self.keywords.pop("trainer").items()}
+        for key in ("data", "out", "config", "device", "steps", "minutes"):
+            if self.keywords.get(key) is None:
+                self.keywords.pop(key, None)
+        self.file, self.preset = _read(self.keywords.pop("config", None))
+        for key in PATH_SETTINGS:
+            if isinstance(value := self.get(key), str) and not value:
+                raise InputError(f"{key} is empty. Give a path, or leave it out.")
+        if "steps" in self.keywords and "minutes" in self.keywords:
+            raise InputError("give steps or minutes, not both.")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the file is a run's own config, which no preset may add to."""
+        return is_whole(self.file | {"preset": self.preset})
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A setting that is needed before the others can be resolved."""
+        if key in self.keywords:
+            return self.keywords[key]
+        section, _, name = key.rpartition(".")
+        for layer in (self.file, read_preset(self.preset) if self.preset and not self.is_whole else {}):
+            inner = layer.get(section) if section else layer
+            if isinstance(inner, dict) and inner.get(name) is not None:
+                return inner[name]
+        return default
+
+    def device(self) -> torch.device:
+        """The device, from ``device`` or from Lightning's name for its kind."""
+        name, accelerator = str(self.get("device", "auto")), str(self.get("trainer.accelerator", "auto"))
+        if accelerator == "gpu":
+            accelerator = "mps" if torch.backends.mps.is_available() else "cuda"
+        if "device" not in self.keywords and "trainer.accelerator" in self.keywords:
+            name = "auto"  # the command line wins over a file
+        if "device" in self.keywords and "trainer.accelerator" not in self.keywords:
+            accelerator = "auto"
+        if "auto" not in (name, accelerator) and not name.startswith(accelerator):
+            raise InputError(f"device is {name}, but trainer.accelerator is {accelerator}. Give only one of them.")
+        return choose_device(accelerator if name == "auto" else name)
+
+    def add_options_of(self, data: DataModule) -> None:
+        """Count the options that the user's data module changed from their defaults as settings."""
+        for name, parameter in inspect.signature(DataModule).parameters.items():
+            key = _OPTIONS.get(name, name)
+            if getattr(data, name) != parameter.default and key not in self.file:
+                self.keywords.setdefault(key, getattr(data, name))
+
+
+def _read(config: str | os.PathLike | None) -> tuple[dict[str, Any], str | None]:
+    if config is None:
+        return {}, None
+    path = find_config(os.fspath(config), "configs")
+    if Path(path) in shipped("configs", ".yaml").values():
+        return {}, path.stem
+    settings = read_config(path)
+    return settings, settings.pop("preset", None)

@@ -1,0 +1,153 @@
+"""Training a generator, or resuming its run."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import lightning
+import torch
+
+from mmdgen.data import DataModule
+from mmdgen.data.sources import Source
+from mmdgen.display import open_display
+from mmdgen.errors import InputError, Interrupted, TrainingError
+from mmdgen.formats import model_file
+from mmdgen.nets import Model
+from mmdgen.run import budget, trainers, verdicts
+from mmdgen.run.assembly import assemble
+from mmdgen.run.monitor import Monitor, Scorer
+from mmdgen.run.plan import Plan, make_plan
+from mmdgen.run.process import Signals, borrowed_process
+from mmdgen.run.saving import Checkpoints, Saver
+from mmdgen.training import FlowModule
+
+
+def train(data: Source | None = None, *, progress: bool = True, **settings: Any) -> Model:
+    """Train a generator as ``mmdgen train`` does, with the same presets and run folder. The same call resumes.
+
+    Args:
+        data: A data set's name, a path, an array, a tensor or a `DataModule`.
+        progress: Show how it is going: as a bar, as lines, or in a notebook with the latest samples.
+        settings: Any of ``docs/settings.md``, and ``config`` for a preset or a file. A class may be given
+            as an object, of which training then uses a copy.
+
+    Returns:
+        The exported model, as `mmdgen.load` gives it.
+
+    Raises:
+        InputError: The data, a setting or the run folder cannot be used.
+        TrainingError: The run diverged or collapsed.
+        Interrupted: A signal stopped it. This is a `KeyboardInterrupt`.
+    """
+    return run_training({"data": data, **settings}, time.monotonic(), progress)
+
+
+def run_training(settings: Mapping[str, Any], started: float, progress: bool = True) -> Model:
+    """`train`, with a time budget that counts from ``started`` on `time.monotonic`."""
+    signals = Signals()
+    with borrowed_process(), signals.caught():
+        plan = make_plan(settings)
+        plan.check_folder()
+        return _Run(plan, signals, progress).complete(started)
+
+
+class _Run:
+    """The parts of a run, all checked before anything is written."""
+
+    def __init__(self, plan: Plan, signals: Signals, progress: bool) -> None:
+        self.plan, self.folder, self.plain = plan, plan.folder, plan.settings.plain
+        self.data, self.module, self.chosen = assemble(plan)
+        fingerprint = self.data.samples.fingerprint(with_labels=bool(self.data.conditional))
+        plan.check_same_data(fingerprint)
+        self.checkpoints = Checkpoints(plan.checkpoint)
+        self.logger = trainers.build_logger(self.chosen.trainer, self.folder)
+        self.trainer = self._trainer(budget.ENDLESS, self.chosen.trainer.callbacks)
+        self.display = open_display(progress and self.trainer.is_global_zero)
+        scorer = _scorer(self.chosen.score_network, self.data, self.module)
+        self.monitor = Monitor(self.folder, self.plain, self.display, scorer)
+        self.saver = Saver(self.folder, self.chosen.save_every_seconds, fingerprint, signals)
+
+    def complete(self, started: float) -> Model:
+        done, say = self.plan.steps_done, self.display.say
+        with self.folder.locked() if self.trainer.is_global_zero else contextlib.nullcontext():
+            devices = trainers.describe_devices(self.trainer)
+            say(f"{self.plan.name}: {self.data.summary()}; preset {self.plain['preset']}; {devices}")
+            say(*self.data.samples.notes, *([f"resuming from step {done}"] if done else []))
+            if self.plain["steps"] is None:
+                self.plain["steps"] = self._steps_until(started + 60 * self.plain["minutes"])
+                say(f"{self.plain['steps']:,} steps fit the budget of {self.plain['minutes']:g} min")
+            if done < self.plain["steps"]:
+                self._train()
+            else:
+                say("the run has already finished; more --steps or --minutes extend it")
+                self._export_again()
+        if message := self.monitor.history and verdicts.collapse(self.monitor.history[-1]):
+            raise TrainingError(message)
+        say(self._closing_line())
+        self.trainer.strategy.barrier()
+        return model_file.load(self.folder.generator, self._own_generator())
+
+    def _trainer(self, steps: int, callbacks: list, logger: Any = False) -> lightning.Trainer:
+        parts = self.chosen.trainer, self.plan.device, self.folder, self.checkpoints
+        return trainers.build_trainer(*parts, max_steps=steps, callbacks=list(callbacks), logger=logger)
+
+    def _steps_until(self, deadline: float) -> int:
+        rehearsal = budget.Rehearsal(deadline, self.monitor)
+        self._fit(self._trainer(budget.ENDLESS, [rehearsal]))
+        return rehearsal.steps
+
+    def _train(self) -> None:
+        callbacks = [*self.chosen.trainer.callbacks, self.monitor, self.saver]
+        self.trainer = self._trainer(self.plain["steps"], callbacks, self.logger)
+        self._fit(self.trainer)
+        step = self.trainer.global_step
+        if self.saver.signal:
+            stop = Interrupted(self.saver.signal, f"and saved at step {step}; repeat the command to resume")
+            self.display.say(str(stop))
+            raise stop
+        if step < self.plain["steps"]:
+            self.display.say(f"a callback stopped training at step {step} of {self.plain['steps']}")
+        if step == self.plan.steps_done:  # then nothing has been saved
+            self._export_again()
+
+    def _fit(self, trainer: lightning.Trainer) -> None:
+        try:
+            trainer.fit(self.module, self.data, ckpt_path=self.folder.checkpoint if self.plan.checkpoint else None)
+        except torch.OutOfMemoryError:
+            raise TrainingError(
+                f"the GPU ran out of memory. Lower --batch_size (now {self.module.batch_size}) and --real_batch_size "
+                f"(now {self.data.batch_size}), or set --feature_cache_mb 0."
+            ) from None
+
+    def _export_again(self) -> None:
+        """A run may have been killed between its last save and its export."""
+        if self.plan.checkpoint:
+            self.monitor.load_state_dict(self.plan.checkpoint["callbacks"][self.monitor.state_key])
+        if self.trainer.is_global_zero:
+            if not self.folder.config.exists():
+                self.folder.write_config(self.plain)
+            self.module.export(self.folder.generator)
+
+    def _own_generator(self) -> model_file.Generator:
+        return None if model_file.is_built_in(self.module.averaged) else self.module.averaged.cpu().requires_grad_()
+
+    def _closing_line(self) -> str:
+        command = ["mmdgen", "sample", str(self.folder.path)]
+        if not model_file.is_built_in(self.module.averaged):
+            command += ["--generator", model_file.describe(self.module.model)["generator"]["class"]]
+        files = f"pictures are in {self.folder.samples} and the model is {self.folder.generator}"
+        return f"{files}; sample it with: {shlex.join(command)}"
+
+
+def _scorer(network: str | None, data: DataModule, module: FlowModule) -> Scorer | None:
+    if network is None:
+        return None
+    from mmdgen.metrics import ImageScorer, load_network  # slow to import, and most runs do without
+
+    if not data.domain.is_images:
+        raise InputError("score_network is for images. Points are scored by the held-out MMD².")
+    scorer = ImageScorer(load_network(network), data)
+    scorer.check(Model(module.averaged, data.domain, sorted(module.trained_on)))
+    return scorer.for_logging

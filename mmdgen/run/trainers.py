@@ -1,0 +1,91 @@
+"""Lightning trainers for a run's settings and for the way its processes were started."""
+
+import os
+from typing import Any
+
+import lightning
+import torch
+from lightning.fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.strategies import DDPStrategy
+
+from mmdgen.errors import InputError
+from mmdgen.run.folder import RunFolder
+from mmdgen.run.saving import Checkpoints
+from mmdgen.run.settings import TrainerSettings
+
+
+def build_trainer(
+    chosen: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
+) -> lightning.Trainer:
+    """A trainer whose precision suits the device. ``options`` go to it as they are."""
+    torchrun = TorchElasticEnvironment.detect()
+    per_node = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun else 1
+    nodes = chosen.num_nodes or (int(os.environ["WORLD_SIZE"]) // per_node if torchrun else 1)
+    devices = per_node if chosen.devices is None else chosen.devices
+    if device.index is not None:
+        if devices != 1:
+            raise InputError(f"device is {device}, which is one GPU. For several, give only trainer.devices.")
+        devices = [device.index]
+    processes = nodes * (len(devices) if isinstance(devices, list) else devices)
+    try:
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=devices,
+            num_nodes=nodes,
+            strategy=DDPStrategy(broadcast_buffers=False) if processes != 1 else "auto",
+            precision=_precision(chosen.precision, device),
+            plugins=[checkpoints, TorchElasticEnvironment() if torchrun else _cluster(processes)],
+            benchmark=device.type == "cuda",
+            default_root_dir=folder.path,
+            limit_val_batches=0,  # the monitor measures held-out data, and the saver writes checkpoints
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            use_distributed_sampler=False,
+            **options,
+        )
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        raise InputError(f"the trainer settings do not work here: {error}") from None
+    # Lightning's own SIGTERM handler exits 0 without saving, and hangs several ranks by starting a
+    # broadcast. It has no switch, and replacing it afterwards would leave a gap.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+def build_logger(chosen: TrainerSettings, folder: RunFolder) -> Any:
+    """What `Trainer` takes as its ``logger``."""
+    if not isinstance(chosen.logger, str):
+        return chosen.logger or False
+    try:
+        return TensorBoardLogger(folder.path, "tensorboard", "")
+    except ModuleNotFoundError:
+        raise InputError("trainer.logger is tensorboard, which is not installed: pip install tensorboard") from None
+
+
+def describe_devices(trainer: lightning.Trainer) -> str:
+    """Such as ``cpu x 2, float32``."""
+    device = trainer.strategy.root_device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    count = f" x {trainer.world_size}" if trainer.world_size > 1 else ""
+    return f"{name}{count}, {trainer.precision.replace('32-true', 'float32')}"
+
+
+def _precision(asked: Any, device: torch.device) -> Any:
+    if asked != "auto":
+        return asked
+    if device.type != "cuda":
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _cluster(processes: int) -> ClusterEnvironment:
+    """SLURM's if ``srun`` started exactly these processes. Left to guess, Lightning takes any job or MPI for one."""
+    by_srun = "SLURM_STEP_ID" in os.environ and os.environ.get("SLURM_NTASKS") == str(processes)
+    return SLURMEnvironment(auto_requeue=False) if by_srun and processes > 1 else LightningEnvironment()

@@ -1,0 +1,70 @@
+"""Giving each training row its cluster, in the features that are trained on."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.data.clusters import find_clusters, match_clusters
+from mmdgen.data.partition import Partition
+from mmdgen.nets.domain import Domain
+from mmdgen.training.real import RealFeatures
+
+_WIDTH = 128
+_FITTED_ROWS = 2048
+_TRIAL_IMAGES, _TRIAL_POINTS = 16, 512  # drawn with each of a trained model's labels
+
+Draw = Callable[[int, int], list[Tensor]]
+"""Gives the features of so many generated samples with one label."""
+
+
+class Sketch:
+    """A short vector for each sample: the principal components of its blocks, each averaged over its groups."""
+
+    def __init__(self, real: RealFeatures, rows: np.ndarray) -> None:
+        self.real, self.rows = real, rows[:_FITTED_ROWS]
+
+    def __call__(self, rows: np.ndarray) -> Tensor:
+        return self.of_features(self.real.stream(rows))
+
+    def of_features(self, chunks: Iterable[list[Tensor]]) -> Tensor:
+        centre, axes = self._projection
+        return torch.cat([(torch.cat(_averaged(blocks), dim=1) - centre) @ axes for blocks in chunks])
+
+    @functools.cached_property
+    def _projection(self) -> tuple[Tensor, Tensor]:
+        blocks = [torch.cat(parts) for parts in zip(*map(_averaged, self.real.stream(self.rows)))]
+        spreads = [block.var(0).sum().sqrt().clamp_min(1e-6).expand(block.shape[1]) for block in blocks]
+        points, factor = torch.cat(blocks, dim=1), 1 / torch.cat(spreads)  # every block counts the same
+        if points.shape[1] <= _WIDTH:
+            return points.mean(0), factor.diag()
+        axes = torch.pca_lowrank(points * factor, min(_WIDTH, len(points)))[2]
+        return points.mean(0), factor[:, None] * axes
+
+
+def _averaged(blocks: list[Tensor]) -> list[Tensor]:
+    return [block.mean(1) for block in blocks]
+
+
+def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain | None, draw: Draw) -> Partition:
+    """Split every class into up to ``each`` clusters.
+
+    Args:
+        by_class: Its labels are class numbers.
+        trained: For a generator that has been trained already. Rows then take the label whose samples they resemble.
+    """
+    labels = by_class.labels * each
+    for number in range(by_class.labels.max() + 1 if each > 1 else 0):
+        members = by_class.labels == number
+        rows, first = by_class.train[members], number * each
+        shares = np.array(trained.label_weights[first : first + each] if trained else [])
+        if trained and len(used := shares.nonzero()[0]):
+            count = _TRIAL_IMAGES if trained.is_images else _TRIAL_POINTS
+            centres = torch.stack([sketch.of_features([draw(first + int(i), count)]).mean(0) for i in used])
+            labels[members] += used[match_clusters(sketch, rows, centres, centres.new_tensor(shares[used]))]
+        else:
+            labels[members] += find_clusters(sketch, rows, each)
+    return dataclasses.replace(by_class, labels=labels)

@@ -1,0 +1,26 @@
+"""Measuring how near a generator has come."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from mmdgen.discrepancy import mmd2
+from mmdgen.kernels import Laplace
+
+
+def joined(chunks: Iterable[list[Tensor]]) -> list[Tensor]:
+    """Whole blocks from consecutive chunks of them."""
+    return [torch.cat(parts) for parts in zip(*chunks)]
+
+
+def compare(fake: list[Tensor], real: list[Tensor]) -> dict[str, float]:
+    """Scores of generated features against real ones, averaged over groups and blocks.
+
+    The loss of a balanced head is nearly constant, so progress is read from ``mmd2``: unbiased, and
+    under a fixed kernel. ``spread`` is the distance between generated samples, where the data's is 1.
+    """
+    kernel = Laplace([0.05, 0.2, 1.0])
+    distances = [mmd2(x.transpose(0, 1), y.transpose(0, 1), kernel, unbiased=True).mean() for x, y in zip(fake, real)]
+    spreads = [(2 * x.var(0).sum(-1)).mean().sqrt() for x in fake]
+    return {"mmd2": torch.stack(distances).mean().item(), "spread": torch.stack(spreads).mean().item()}

@@ -1,0 +1,101 @@
+"""Samples to scaled groups of vectors: the space in which the flow runs."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError
+from mmdgen.nets.encoders import Encoder, as_encoder
+
+
+class Scale(nn.Module):
+    """Centres each group of a block, and scales it so that two real samples are 1 apart in root mean square."""
+
+    centre: Tensor
+    factor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.empty(0))
+        self.register_buffer("factor", torch.empty(0))
+
+    def fit(self, centre: Tensor, deviation: Tensor, standardise: bool) -> None:
+        """Set the scale from each coordinate's mean and standard deviation in the data."""
+        # What hardly varies, such as a blank corner, must not be magnified without bound.
+        each = 1 / deviation.clamp_min(0.1 * deviation.mean()) if standardise else 1.0
+        spread = 2**0.5 * (each * deviation).norm(dim=-1, keepdim=True)
+        self.centre, self.factor = centre, each / spread.clamp_min(0.1 * spread.max())
+
+    def forward(self, block: Tensor) -> Tensor:
+        return (block - self.centre) * self.factor
+
+
+class Space(nn.Module):
+    """Frozen encoders, and a scale for each of their blocks that comes from the data alone.
+
+    Bandwidths and noise levels are then free of units. Blocks are numbered in the order in which
+    the encoders return them.
+    """
+
+    def __init__(self, encoders: list[nn.Module]) -> None:
+        super().__init__()
+        if not encoders:
+            raise InputError("training needs at least one encoder.")
+        self.encoders = nn.ModuleList(encoders).requires_grad_(False).eval()
+        self.declared: list[Encoder] = [as_encoder(module) for module in encoders]
+        self.scales = nn.ModuleList()
+
+    def train(self, mode: bool = True) -> "Space":
+        return super().train(False)
+
+    @property
+    def pretrained_names(self) -> set[str]:
+        return {str(encoder.pretrained_name) for encoder in self.declared if encoder.pretrained_name}
+
+    def forward(self, samples: Tensor) -> list[Tensor]:
+        """Every block, each as float32 of shape ``(n, groups, d)``."""
+        # Clamp images as sampling does, or the generator learns to match features with values nobody sees.
+        shown = samples.clamp(0, 1) if samples.ndim == 4 else samples
+        blocks = (block for encoder in self.declared for block in encoder.blocks(shown))
+        return [scale(block) for scale, block in zip(self.scales, blocks)]
+
+    def parts(self, samples: Tensor) -> list[Callable[[Tensor], list[Tensor]]]:
+        """For each encoder, a function that gives its blocks alone. A few ``samples`` show which those are."""
+        scales: Iterator[nn.Module] = iter(self.scales)
+        return [_part(encoder, [next(scales) for _ in encoder.blocks(samples)]) for encoder in self.declared]
+
+    def arrange(self, blocks: int) -> None:
+        """Make room for the stored scales of this many blocks."""
+        self.scales = nn.ModuleList(Scale() for _ in range(blocks))
+
+    def calibrate(self, chunks: Callable[[], Iterable[Tensor]]) -> None:
+        """Fit the encoders and the scales to real samples, which ``chunks`` yields afresh at each call."""
+        scales = []
+        for encoder in self.declared:
+            encoder.fit(next(iter(chunks())))
+            for centre, deviation in _moments(map(encoder.blocks, chunks())):
+                if not (deviation.isfinite().all() and deviation.max() > 0):
+                    name = type(self.encoders[self.declared.index(encoder)]).__name__
+                    raise InputError(f"the {name} features of the real samples are constant or not finite.")
+                scales.append(Scale())
+                scales[-1].fit(centre, deviation, encoder.standardise)
+        self.scales = nn.ModuleList(scales)
+
+
+def _part(encoder: Encoder, scales: list[nn.Module]) -> Callable[[Tensor], list[Tensor]]:
+    return lambda samples: [scale(block) for scale, block in zip(scales, encoder.blocks(samples))]
+
+
+def _moments(chunks: Iterable[list[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each block's mean and standard deviation over all chunks, with one chunk in memory at a time."""
+    counts, found = [], []
+    for blocks in chunks:
+        counts.append(len(blocks[0]))
+        found.append([torch.var_mean(block, dim=0, correction=0) for block in blocks])
+    for of_block in zip(*found):
+        variances, means = (torch.stack(values) for values in zip(*of_block))
+        shares = means.new_tensor(counts)[:, None, None] / sum(counts)
+        mean = means[0] + (shares * (means - means[0])).sum(0)  # exact for a constant coordinate
+        variance = (shares * (variances + (means - mean).square())).sum(0)
+        yield mean, (variance * sum(counts) / (sum(counts) - 1)).sqrt()
