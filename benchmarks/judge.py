@@ -1,23 +1,69 @@
-"""The networks in whose features generators are scored. `classify` maps those features to class scores."""
+"""The networks in whose features generators are scored."""
 
 import functools
+from collections.abc import Iterable
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from mmdgen.data import DataModule
+from mmdgen.metrics import scores
+from mmdgen.nets import Model
 from mmdgen.nets.backbones import Backbone
 from mmdgen.resources import cache_folder
 
 
-class FashionJudge(nn.Module):
+class Judge(nn.Module):
+    """Compares so many ``samples`` with so many training images, its ``references``.
+
+    `forward` maps images to features, and `classify` maps those to class scores.
+    """
+
+    name: str
+    data: DataModule
+    samples: int
+    references: int
+
+    def of(self, model: Model) -> str:
+        """The Fréchet distance, precision and recall, as cells of a table."""
+        if self.name.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
+            raise SystemExit(f"this row trains on {self.name}, so that network cannot judge it")
+        return self._cells(self.features(model.stream(self.samples, seed=0)))
+
+    def of_held_out(self) -> str:
+        return self._cells(self.features(self.data.stream(self.data.partition.held_out[: self.samples])))
+
+    def label_agreement(self, model: Model) -> float:
+        classes, each = range(len(model.domain.classes)), self.samples // 10
+        agreed = [self.classify(self.features(model.stream(each, c, c))).argmax(1) == c for c in classes]
+        return torch.cat(agreed).double().mean().item()
+
+    @torch.no_grad()
+    def features(self, batches: Iterable[Tensor]) -> Tensor:
+        return torch.cat([self((255 * part).round() / 255) for batch in batches for part in batch.split(50)])
+
+    @functools.cached_property
+    def real(self) -> Tensor:
+        """The references' features, which are kept in the cache folder."""
+        path = cache_folder() / f"{self.name}-{self.data.samples.fingerprint(with_labels=False)[:12]}.safetensors"
+        if not path.exists():
+            save_file({"real": self.features(self.data.stream(self.data.partition.train[: self.references]))}, path)
+        return load_file(path)["real"]
+
+    def _cells(self, features: Tensor) -> str:
+        precision, recall = scores.precision_recall(features, self.real)
+        return f"{scores.frechet_distance(features, self.real):.1f} | {precision:.3f} | {recall:.3f}"
+
+
+class FashionJudge(Judge):
     """A small classifier of Fashion-MNIST, trained on first use and then kept in the cache folder."""
 
-    name = "fashion-judge"
+    name, samples, references = "fashion-judge", 10_000, 10_000
 
     def __init__(self, data: DataModule) -> None:
         super().__init__()
+        self.data = data
         torch.manual_seed(0)
         self.body = nn.Sequential(
             *(nn.Conv2d(1, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
@@ -46,14 +92,19 @@ class FashionJudge(nn.Module):
             schedule.step()
 
 
-class PhotoJudge(nn.Module):
-    """DINOv2 at 70 pixels. Its classifier is a ridge regression on 3,000 training images."""
+class PhotoJudge(Judge):
+    """A timm network at some size. Its classifier is a ridge regression on the references."""
 
-    name = "vit_small_patch14_dinov2.lvd142m"
+    samples, references = 1000, 2600
 
-    def __init__(self, data: DataModule) -> None:
+    def __init__(self, data: DataModule, name: str, size: int) -> None:
         super().__init__()
-        self.data, self.backbone = data, Backbone(self.name, 70)
+        self.data, self.name, self.backbone = data, name, Backbone(name, size)
+
+    @classmethod
+    def dinov2(cls, data: DataModule) -> "PhotoJudge":
+        """DINOv2 at 70 pixels, or at 126 for images of 128 and up."""
+        return cls(data, "vit_small_patch14_dinov2.lvd142m", 126 if min(data.units.shape[1:]) >= 128 else 70)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.backbone.network(self.backbone.prepare(images))
@@ -64,8 +115,7 @@ class PhotoJudge(nn.Module):
 
     @functools.cached_property
     def _ridge(self) -> tuple[Tensor, Tensor]:
-        rows = self.data.partition.train[:3000]
-        x = torch.cat([self(chunk) for chunk in self.data.stream(rows)])
+        rows, x = self.data.partition.train[: self.references], self.real
         y = nn.functional.one_hot(torch.from_numpy(self.data.samples.labels[rows])).float()
         x = x - (centre := x.mean(0))
         return centre, torch.linalg.solve(x.T @ x + len(x) * torch.eye(x.shape[1]), x.T @ y)

@@ -25,14 +25,14 @@ class PixelNoise(lightning.Callback):
 
         def training_step(*args: object) -> Tensor:
             step = trainer.global_step
-            real, problems = module.feed.at(step, Ranks())
+            real, problems, *_ = module.feed.at(step, Ranks())
             labels = problems.repeat_interleave(module.batch_size // len(problems))
             beta = self.length * (1 - step / trainer.max_steps) * unit
             with seeded(derive(module.seed, "step", step)):
                 images = module.generator(torch.randn(len(labels), module.latent_dim), labels)
                 noised = module.space(images + beta * torch.randn(images.shape))
             errors = []
-            for blocks in zip(noised, module.space(images.detach()), real):
+            for blocks in zip(*map(module.space.groups, (noised, module.space(images.detach()), real))):
                 z, x, y = (rearrange(block, "(c n) g d -> c g n d", c=len(problems)) for block in blocks)
                 target = z.detach() - module.flow.head(x, y).grad_at_particles(z.detach() - x)
                 errors.append((z - target).square().sum(-1).mean())

@@ -48,7 +48,7 @@ class Bare:
         problems = torch.arange(count, device=device) if feed.domain.label_weights else None
         labels = None if problems is None else problems.repeat_interleave(module.batch_size // count)
         with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
-            rows = feed.batches.by_label[torch.randint(len(feed.partition.train), (count * feed.batches.each,))]
+            rows = feed.batches.train[torch.randint(len(feed.partition.train), (count * feed.batches.each,))]
             real = feed.real(rows, Ranks())
             lap("real features")
             samples = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)

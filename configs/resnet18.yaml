@@ -3,5 +3,6 @@ version: 1
 preset: photos
 encoders:
   - class_path: mmdgen.nets.Pixels
+    init_args: {size: 16}
   - class_path: mmdgen.nets.Timm
-    init_args: {name: resnet18.tv_in1k, size: 48, stages: [1, 2, 3], groups: [cells], grid: 3}
+    init_args: {name: resnet18.tv_in1k, size: 48, stages: [1, 2, 3], groups: [cells, positions], grid: 3}

@@ -32,3 +32,10 @@ def require_positive(**values: float) -> None:
     for name, value in values.items():
         if not 0 < value < float("inf"):
             raise InputError(f"{name} must be positive, but is {value}.")
+
+
+def require_share(**values: float) -> None:
+    """Raise an `InputError` that names the first value that is below 0, or not below 1."""
+    for name, value in values.items():
+        if not 0 <= value < 1:
+            raise InputError(f"{name} must be at least 0 and below 1, but is {value}.")

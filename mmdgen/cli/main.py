@@ -49,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--out", default="samples.png", help="grid.png, DIR/, FILE.npy or walk.gif (default: samples.png)"
     )
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
+    sample.add_argument("--truncation", type=float, default=1.0, help="below 1, cleaner and less varied (try 0.7)")
 
     evaluate = command("eval", "score a model, beside what held-out real data scores")
     evaluate.add_argument("--data", metavar="SOURCE", required=True, help=_SOURCE)

@@ -18,5 +18,6 @@ def open_model(args: argparse.Namespace) -> Model:
 
 def run(args: argparse.Namespace) -> None:
     device = choose_device(args.device)
-    n = write_samples(open_model(args).to(device), args.out, args.n, args.seed, args.label)
+    options = {"seed": args.seed, "label": args.label, "truncation": args.truncation}
+    n = write_samples(open_model(args).to(device), args.out, args.n, **options)
     print(f"wrote {n:,} sample{'s' * (n > 1)} to {args.out}")

@@ -15,10 +15,14 @@ from torch import Tensor
 from mmdgen.data.fitting import ImageFit
 from mmdgen.data.partition import Partition, split_rows
 from mmdgen.data.samples import Samples
+from mmdgen.data.symmetry import is_mirror_symmetric
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.domain import Domain
 
 Kind = Literal["points", "grey", "colour"]
+
+_SYMMETRY_ROWS = 512
+_ENOUGH_IMAGES = 30_000  # beyond this, mirror images add little, and would crowd the feature cache
 
 
 class Turn:
@@ -40,6 +44,8 @@ class DataModule(lightning.LightningDataModule):
             and make each a problem of its own. The generator's labels are then cluster numbers,
             so it needs ``num_classes=len(data.domain.label_weights)``.
         problems_per_step: With more classes or clusters than this, a step takes a random choice of them.
+        flips: Train on mirror images too. With ``auto``, only if they cannot be told from the images
+            themselves, and there are at most 30,000 of those.
     """
 
     loads_at_size = False
@@ -52,12 +58,13 @@ class DataModule(lightning.LightningDataModule):
         conditional: bool | None = None,
         clusters: int = 1,
         problems_per_step: int = 8,
+        flips: bool | Literal["auto"] = False,
     ) -> None:
         super().__init__()
         require_positive(batch_size=batch_size, clusters=clusters, problems_per_step=problems_per_step)
         self.batch_size, self.seed = batch_size, seed
         self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
-        self.image_fit = ImageFit()
+        self.flips, self.image_fit = flips, ImageFit()
         self.class_order: list[str] = []
 
     def load(self) -> Samples:
@@ -89,6 +96,20 @@ class DataModule(lightning.LightningDataModule):
     @functools.cached_property
     def partition(self) -> Partition:
         """The training rows and the held-out rows, labelled by class if the data is conditional."""
+        partition = self._split()
+        if self.flips is True and not self.units.is_images:
+            raise InputError("flips are for images, but the data is points.")
+        flips = self.flips
+        if flips == "auto":
+            few = self.units.is_images and len(partition.train) <= _ENOUGH_IMAGES
+            flips = few and is_mirror_symmetric(self.stream(partition.train[:_SYMMETRY_ROWS], 32))
+        return partition.with_mirror_images(len(self.samples.values)) if flips else partition
+
+    @property
+    def has_mirror_images(self) -> bool:
+        return bool(self.partition.train.max() >= len(self.samples.values))
+
+    def _split(self) -> Partition:
         train, held_out = split_rows(self.samples)
         if not self.conditional:
             return Partition(train, held_out, np.zeros_like(train))
@@ -117,7 +138,7 @@ class DataModule(lightning.LightningDataModule):
     def configured(self, **options: Any) -> Self:
         """A copy with other values for some attributes. It shares whatever has been read and still applies."""
         changed = {name for name, value in options.items() if value != getattr(self, name)}
-        stale = ["partition"] if "conditional" in changed else []
+        stale = ["partition"] if changed & {"conditional", "flips"} else []
         if changed & {"image_fit", "class_order"}:
             stale = ["partition", "units", "samples"]
         if "image_fit" in changed and self.loads_at_size:
@@ -149,15 +170,21 @@ class DataModule(lightning.LightningDataModule):
         """Such as ``70,000 grey images of 28x28 in 10 classes``."""
         count, shape = len(self.samples.values), self.units.shape
         classes = f" in {len(self.domain.classes)} classes" if self.conditional else ""
+        mirrored = ", and their mirror images" if self.has_mirror_images else ""
         if self.units.is_images:
-            return f"{count:,} {'grey' if shape[0] == 1 else 'colour'} images of {shape[2]}x{shape[1]}{classes}"
+            return (
+                f"{count:,} {'grey' if shape[0] == 1 else 'colour'} images of {shape[2]}x{shape[1]}{classes}{mirrored}"
+            )
         return f"{count:,} points with {shape[0]} column{'s' * (shape[0] > 1)}{classes}"
 
     def rows(self, index: np.ndarray) -> Tensor:
-        """Some rows, on the CPU and in the network's units."""
-        values = self.samples.values[index]
+        """Some rows, on the CPU and in the network's units. Those past the last are the mirror images."""
+        mirrored, index = np.divmod(index, len(self.samples.values))
+        values = np.asarray(self.samples.values)[index]
         if not self.units.is_images:
             return torch.from_numpy(self.units.standardise(values))
+        if mirrored.any():
+            values[mirrored > 0] = values[mirrored > 0, :, ::-1]
         stored = torch.from_numpy(np.asarray(values, self.units.dtype)).reshape(*values.shape[:3], -1)
         return stored.permute(0, 3, 1, 2) / (255 if stored.dtype == torch.uint8 else 1)
 

@@ -14,6 +14,7 @@ class Batch(NamedTuple):
     """Real rows, problem after problem, with equally many of each."""
 
     rows: Tensor
+    places: Tensor  # of those rows among the partition's training rows
     labels: Tensor  # one for each problem
 
 
@@ -28,7 +29,8 @@ class Batches:
 
     def __init__(self, partition: Partition, size: int, problems: int, labels_per_class: int, seed: int) -> None:
         counts = np.bincount(partition.labels, minlength=labels_per_class)
-        self.by_label = torch.from_numpy(partition.train[partition.labels.argsort(kind="stable")])
+        self.train = torch.from_numpy(partition.train)
+        self.by_label = torch.from_numpy(partition.labels.argsort(kind="stable"))
         self.counts = torch.from_numpy(counts)
         self.starts = self.counts.cumsum(0) - self.counts
         self.problems, self.seed = min(problems, int(np.count_nonzero(counts))), seed
@@ -43,4 +45,5 @@ class Batches:
         race = self.chances / torch.empty_like(self.chances).exponential_(generator=rng)  # draws without replacement
         labels = race.topk(self.problems).indices
         draws = torch.randint(2**62, (self.problems, self.each), generator=rng)
-        return Batch(self.by_label[self.starts[labels, None] + draws % self.counts[labels, None]].flatten(), labels)
+        places = self.by_label[self.starts[labels, None] + draws % self.counts[labels, None]].flatten()
+        return Batch(self.train[places], places, labels)

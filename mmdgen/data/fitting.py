@@ -11,7 +11,7 @@ from mmdgen.errors import InputError
 MAX_SIZE = 512
 DEFAULT_FALLBACK = 32
 MAX_OWN_SIZE = 64
-"""Images of one size keep it if no side is longer than this."""
+"""Images of one size keep it if no side is longer than this, or than the fallback."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ImageFit:
         """The height and width for images that are all ``own``, or that differ if that is None."""
         if self.size:
             return self.size
-        if own and (self.fallback is None or 8 <= min(own) <= max(own) <= MAX_OWN_SIZE):
+        if own and (self.fallback is None or 8 <= min(own) <= max(own) <= max(MAX_OWN_SIZE, self.fallback)):
             return own
         assert self.fallback is not None
         return self.fallback, self.fallback

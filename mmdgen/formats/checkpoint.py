@@ -71,11 +71,11 @@ def _from_version_1(checkpoint: dict[str, Any]) -> None:
 
     # The clusters were kept under the name of the data module's class.
     named = [key for key, value in checkpoint.items() if isinstance(value, dict) and set(value) == {"labels"}]
-    labels = checkpoint.pop(named[0])["labels"] if named else None
+    labels = checkpoint.pop(named[0])["labels"].long() if named else None
     checkpoint["state_dict"] = state
     checkpoint["mmdgen"] = {
         "version": 2,
         "header": old["header"],
-        "blocks": len(old["scaling"]),
+        "holds_positions": [False] * len(old["scaling"]),
         "partition": {"labels": labels},  # the rows were split by a fixed rule
     }

@@ -18,11 +18,12 @@ from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint
 from mmdgen.formats.versions import MODEL_VERSION, check_version
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
+from mmdgen.nets.grain import GrainNet
 from mmdgen.nets.model import Model
 from mmdgen.resources import shipped
 
 MAX_PARAMETERS = 2_000_000_000
-_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet)}
+_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet, GrainNet)}
 
 Generator = type[nn.Module] | nn.Module | None
 

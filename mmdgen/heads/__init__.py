@@ -6,5 +6,6 @@ from mmdgen.heads.features import FeatureMap
 from mmdgen.heads.nystrom import Nystrom
 from mmdgen.heads.random_features import RandomFeatures, Sobolev
 from mmdgen.heads.sinkhorn import Sinkhorn
+from mmdgen.heads.whitened import Whitened
 
-__all__ = ["Exact", "FeatureMap", "Head", "Nystrom", "RandomFeatures", "Sinkhorn", "Sobolev", "Witness"]
+__all__ = ["Exact", "FeatureMap", "Head", "Nystrom", "RandomFeatures", "Sinkhorn", "Sobolev", "Whitened", "Witness"]

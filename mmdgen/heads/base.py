@@ -77,6 +77,9 @@ class Head(nn.Module):
     A head with a memory keeps it in buffers, and changes it in `fit` and `observe` alone.
     """
 
+    needs_data = True
+    """False for a head that takes all it needs of the data in `fit`. Training then gives it a stand-in for ``y``."""
+
     @property
     def has_state(self) -> bool:
         """Whether the head remembers what it is shown, and so cannot serve two feature spaces at once."""

@@ -2,6 +2,7 @@
 
 from mmdgen.nets.encoders import Edges, Encoder, Pixels, Timm
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
+from mmdgen.nets.grain import GrainNet
 from mmdgen.nets.model import Model
 
-__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Model", "PhotoNet", "Pixels", "Timm"]
+__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "GrainNet", "Model", "PhotoNet", "Pixels", "Timm"]

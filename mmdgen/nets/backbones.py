@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import DownloadError, InputError
 from mmdgen.nets import hub
+
+_SMALLEST = 64  # below this, the later feature maps have a single position
 
 
 class Backbone(nn.Module):
@@ -20,10 +22,13 @@ class Backbone(nn.Module):
     Args:
         name: Any timm model, such as ``resnet18.tv_in1k``.
         size: Images are resized to this. By default, the size that the network was trained at.
+            With ``auto``, their own, but at least 64 pixels on the shorter side.
         weights: A local file, in place of the Hugging Face hub.
     """
 
-    def __init__(self, name: str, size: int | None = None, weights: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, name: str, size: int | Literal["auto"] | None = None, weights: str | None = None, **options: Any
+    ) -> None:
         import timm  # takes a second, which other encoders need not wait for
 
         super().__init__()
@@ -33,6 +38,7 @@ class Backbone(nn.Module):
             raise InputError(f"there is no weights file '{weights}'.")
         try:
             defaults: Any = timm.get_pretrained_cfg(name)
+            size = None if size == "auto" and defaults.fixed_input_size else size
             options |= {"img_size": size} if size and defaults.fixed_input_size else {}
             if weights is not None:
                 options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
@@ -57,9 +63,13 @@ class Backbone(nn.Module):
     def prepare(self, images: Tensor) -> Tensor:
         """Grey or colour images in [0, 1], to the network's input."""
         images = (images - self.mean) / self.std
-        if images.shape[2:] != (self.size, self.size):
-            shrinking = max(images.shape[2:]) > self.size
-            images = nn.functional.interpolate(images, self.size, mode="bilinear", antialias=shrinking)
+        own = tuple(images.shape[2:])
+        if isinstance(self.size, int):
+            size = self.size, self.size
+        else:
+            size = tuple(round(side * max(1, _SMALLEST / min(own))) for side in own)
+        if own != size:
+            images = nn.functional.interpolate(images, size, mode="bilinear", antialias=max(own) > max(size))
         return images.contiguous(memory_format=torch.channels_last)
 
     def _store_digest(self, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -20,11 +20,14 @@ class Encoder(nn.Module):
     Attributes:
         standardise: Scale each coordinate of the output by its own spread in the data.
         pretrained_name: The pretrained network inside, if any. It may not score the result.
+        position_blocks: How many of the last blocks have a group for every position of a feature map.
+            A term treats all groups of such a block as one problem, and uses it only if it asks for it.
         cheap: Running it costs next to nothing, so other encoders have first call on the feature cache.
     """
 
     standardise: bool = False
     pretrained_name: str | None = None
+    position_blocks: int = 0
     cheap: bool = False
 
     def fit(self, samples: Tensor) -> None:
@@ -43,7 +46,7 @@ class _Adapted(Encoder):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
-        for name in ("standardise", "pretrained_name", "cheap", "fit"):
+        for name in ("standardise", "pretrained_name", "position_blocks", "cheap", "fit"):
             if hasattr(module, name):
                 setattr(self, name, getattr(module, name))
         inner = (part.pretrained_name for part in module.modules() if isinstance(part, Encoder))
@@ -59,11 +62,22 @@ def as_encoder(module: nn.Module) -> Encoder:
 
 
 class Pixels(Encoder):
-    """Each sample as one vector: an image's pixels, or a point itself."""
+    """Each sample as one vector: an image's pixels, or a point itself.
+
+    Args:
+        size: Average a larger image down to this many pixels a side.
+    """
 
     cheap = True
 
+    def __init__(self, size: int | None = None) -> None:
+        super().__init__()
+        require_positive(size=1 if size is None else size)
+        self.size = size
+
     def forward(self, samples: Tensor) -> Tensor:
+        if self.size and samples.ndim == 4:
+            samples = functional.adaptive_avg_pool2d(samples, [min(self.size, side) for side in samples.shape[2:]])
         return samples.movedim(1, -1).flatten(1)
 
 
@@ -76,12 +90,13 @@ class Edges(Encoder):
     Args:
         first: Filters in the first layer.
         second: Filters in the second.
+        positions: Also give the second layer's positions, as a block of their own.
     """
 
-    def __init__(self, first: int = 8, second: int = 48) -> None:
+    def __init__(self, first: int = 8, second: int = 48, positions: bool = False) -> None:
         super().__init__()
         require_positive(first=first, second=second)
-        self.first, self.second = first, second
+        self.first, self.second, self.positions, self.position_blocks = first, second, positions, int(positions)
         rng = torch.Generator().manual_seed(0)
         grey, tint = torch.randn(first, 1, 3, 3, generator=rng), torch.randn(first, 3, 3, 3, generator=rng)
         self.grey: Tensor
@@ -101,11 +116,12 @@ class Edges(Encoder):
         chosen = torch.multinomial(patches.norm(dim=1) + 1e-12, len(self.patches), replacement=True, generator=rng)
         self.patches.copy_(_as_filters((patches[chosen] @ whitening).view(self.patches.shape)))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor | list[Tensor]:
         x = _layer(self._first_layer(images), self.patches)
         if max(x.shape[2:]) > 8:
             x = functional.avg_pool2d(x, math.ceil(max(x.shape[2:]) / 8), ceil_mode=True)
-        return (x.float() + 0.03).sqrt().movedim(1, -1).flatten(1)
+        x = (x.float() + 0.03).sqrt().movedim(1, -1)
+        return [x.flatten(1), x.flatten(1, 2)] if self.positions else x.flatten(1)
 
     def _first_layer(self, images: Tensor) -> Tensor:
         if images.ndim != 4:
@@ -127,10 +143,11 @@ class Timm(Encoder):
 
     Args:
         name: A timm model, such as ``resnet18.tv_in1k`` or ``vit_small_patch14_dinov2.lvd142m``.
-        size: Images are resized to this. A transformer needs a multiple of its patch size.
+        size: Images are resized to this. A transformer needs a multiple of its patch size. With
+            ``auto`` they keep their own size, but are enlarged to 64 pixels if they are smaller.
         stages: Which stages or blocks to read, counted from 0. By default, the last.
         groups: What each stage gives: its ``mean`` over positions, their standard deviation
-            (``spread``), and a group for each cell of a grid (``cells``).
+            (``spread``), a group for each cell of a grid (``cells``), and a block of all its ``positions``.
         grid: Cells a side, or as many as a stage has positions if that is fewer.
         weights: A local file, in place of the Hugging Face hub.
     """
@@ -140,9 +157,9 @@ class Timm(Encoder):
     def __init__(
         self,
         name: str,
-        size: int | None = None,
+        size: int | Literal["auto"] | None = None,
         stages: list[int] | None = None,
-        groups: list[Literal["mean", "spread", "cells"]] | None = None,
+        groups: list[Literal["mean", "spread", "cells", "positions"]] | None = None,
         grid: int = 2,
         weights: str | None = None,
     ) -> None:
@@ -151,6 +168,7 @@ class Timm(Encoder):
         self.init_args = dict(name=name, size=size, stages=stages, groups=groups, grid=grid, weights=weights)
         self.pretrained_name, self.backbone = name, Backbone(name, size, weights)
         self.stages, self.groups, self.grid = stages or [-1], groups or ["mean", "spread", "cells"], grid
+        self.position_blocks = len(self.stages) if "positions" in self.groups else 0
         if not hasattr(self.backbone.network, "forward_intermediates"):  # older designs have a wrapper instead
             self.backbone = Backbone(name, size, weights, features_only=True, out_indices=self.stages)
         try:
@@ -168,12 +186,13 @@ class Timm(Encoder):
             maps = network(images)
         blocks: dict[int, list[Tensor]] = {}  # groups of one width are solved as one batch
         for feature_map in maps:
-            for kind in self.groups:
+            for kind in (kind for kind in self.groups if kind != "positions"):
                 blocks.setdefault(feature_map.shape[1], []).append(self._pool(feature_map.float(), kind))
-        return [torch.cat(parts, dim=1) for parts in blocks.values()]
+        positions = [rearrange(feature_map, "n c h w -> n (h w) c") for feature_map in maps if self.position_blocks]
+        return [*(torch.cat(parts, dim=1) for parts in blocks.values()), *positions]
 
     def _pool(self, feature_map: Tensor, kind: str) -> Tensor:
         if kind == "spread":
             return (feature_map.var((2, 3), correction=0) + 1e-6).sqrt()[:, None]
-        cells = min(self.grid if kind == "cells" else 1, feature_map.shape[2])
+        cells = min(self.grid if kind == "cells" else 1, *feature_map.shape[2:])
         return rearrange(functional.adaptive_avg_pool2d(feature_map, cells), "n c h w -> n (h w) c")

@@ -16,13 +16,16 @@ from mmdgen.errors import InputError, require_positive
 MAX_DEPTH, MAX_SIDE = 64, 512
 
 
-def _with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) -> Tensor:
+def with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) -> Tensor:
+    """``x`` plus the embedding of each label. Rows of weights ``(n, labels)`` mix the embeddings."""
     if (labels is None) != (classes is None):
         raise InputError("the generator's num_classes must be the number of the data's labels, or 0 if it has none.")
-    return x if classes is None else x + classes(labels)
+    if classes is None or labels is None:
+        return x
+    return x + (labels @ classes.weight if labels.is_floating_point() else classes(labels))
 
 
-def _doublings(name: str, shape: list[int], start: int) -> tuple[int, list[int]]:
+def doublings(name: str, shape: list[int], start: int) -> tuple[int, list[int]]:
     """How often a feature map of at most ``start`` pixels a side must double to cover an image, and that map's size."""
     if len(shape) != 3:
         raise InputError(f"{name} makes images, not samples of shape {list(shape)}. Use MLP for points.")
@@ -48,7 +51,7 @@ class _Trunk(nn.Module):
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
         for i, layer in enumerate(self.layers):
-            x = (layer(x) if i else _with_labels(layer(x), self.classes, labels)).relu()
+            x = (layer(x) if i else with_labels(layer(x), self.classes, labels)).relu()
         return x
 
 
@@ -109,7 +112,7 @@ class ConvNet(nn.Module):
         blocks: int = 0,
     ) -> None:
         super().__init__()
-        doublings, self.first_map = _doublings("ConvNet", shape, start=8)
+        count, self.first_map = doublings("ConvNet", shape, start=8)
         width = (32 if shape[0] == 1 else 64) if width is None else width
         require_positive(width=width)
         if not 0 <= blocks <= MAX_DEPTH:
@@ -124,7 +127,7 @@ class ConvNet(nn.Module):
             width=width,
             blocks=blocks,
         )
-        channels = [max(min(width, 16), width >> i) for i in range(doublings)]
+        channels = [max(min(width, 16), width >> i) for i in range(count)]
         self.trunk = _Trunk(latent_dim, hidden, depth, num_classes)
         self.project = nn.Linear(hidden, math.prod(self.first_map) * width)
         self.blocks = nn.ModuleList(nn.ModuleList(_Block(c, hidden) for _ in range(blocks)) for c in channels)
@@ -180,7 +183,7 @@ class PhotoNet(nn.Module):
         self, shape: list[int], num_classes: int = 0, latent_dim: int = 64, hidden: int = 256, width: int = 128
     ) -> None:
         super().__init__()
-        doublings, self.first_map = _doublings("PhotoNet", shape, start=4)
+        count, self.first_map = doublings("PhotoNet", shape, start=4)
         require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
         self.shape, self.latent_dim = list(shape), latent_dim
         self.init_args = dict(
@@ -193,7 +196,7 @@ class PhotoNet(nn.Module):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
-        channels = [*(max(min(width, 16), width >> i) for i in range(doublings)), 16]
+        channels = [*(max(min(width, 16), width >> i) for i in range(count)), 16]
         self.upsample = nn.Sequential()
         for a, b in pairwise(channels):
             self.upsample.extend(
@@ -203,6 +206,6 @@ class PhotoNet(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
-        x = self.project(_with_labels(self.embed(latents), self.classes, labels))
+        x = self.project(with_labels(self.embed(latents), self.classes, labels))
         x = self.upsample(x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2))
         return self.out(x)[..., : self.shape[1], : self.shape[2]].float().sigmoid()

@@ -1,6 +1,7 @@
 """A trained generator, ready to sample."""
 
 import io
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
+_DECODED_NUMBERS = 2**20  # at once, which bounds the memory that large images take
 
 
 def latent_dim_of(generator: nn.Module) -> int:
@@ -24,6 +26,11 @@ def latent_dim_of(generator: nn.Module) -> int:
     if not isinstance(size, int):
         raise InputError(f"{type(generator).__name__} needs an attribute latent_dim: the width of its input.")
     return size
+
+
+def code_dim_of(generator: nn.Module) -> int:
+    """How many of the first latents decide a sample's content: its ``code_dim``, or all of them."""
+    return getattr(generator, "code_dim", None) or latent_dim_of(generator)
 
 
 def generate(generator: nn.Module, latents: Tensor, labels: Tensor | None) -> Tensor:
@@ -55,26 +62,34 @@ class Model(nn.Module):
             labels = torch.multinomial(weights, len(latents), replacement=True)
         return generate(self.generator, latents, labels)
 
-    def sample(self, n: int, seed: int | None = None, label: int | str | None = None) -> Tensor:
+    def sample(
+        self, n: int, seed: int | None = None, label: int | str | None = None, truncation: float = 1.0
+    ) -> Tensor:
         """Draw ``n`` samples: images ``(n, c, h, w)`` in [0, 1], or points ``(n, d)`` in the data's units.
 
         Args:
             seed: Sample ``i`` depends on this and on ``i`` alone. By default it comes from torch's
                 global generator.
             label: A class by name or number. By default, classes occur as often as in the data.
+            truncation: From 0 to 1. Lower values draw samples towards the middle of their cluster,
+                which makes them cleaner and less varied.
         """
-        return torch.cat(list(self.stream(n, seed, label)))
+        return torch.cat(list(self.stream(n, seed, label, truncation)))
 
-    def stream(self, n: int, seed: int | None = None, label: int | str | None = None) -> Iterator[Tensor]:
+    def stream(
+        self, n: int, seed: int | None = None, label: int | str | None = None, truncation: float = 1.0
+    ) -> Iterator[Tensor]:
         """The samples of `sample`, a batch at a time."""
-        return (self.decode(latents, labels) for latents, labels in self.inputs(n, seed, label))
+        return (self.decode(latents, labels) for latents, labels in self.inputs(n, seed, label, truncation))
 
     def inputs(
-        self, n: int, seed: int | None = None, label: int | str | None = None
+        self, n: int, seed: int | None = None, label: int | str | None = None, truncation: float = 1.0
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
         """The latents and the generator's labels behind `sample`, a batch at a time."""
         if n < 1:
             raise InputError(f"the number of samples must be at least 1, but is {n}.")
+        if not 0 <= truncation <= 1:
+            raise InputError(f"truncation must be from 0 to 1, but is {truncation}.")
         start = int(torch.randint(2**62, ())) if seed is None else seed % 2**64
         weights = np.array(self.domain.label_weights)
         if label is not None:
@@ -83,6 +98,7 @@ class Model(nn.Module):
         def block(first: int) -> tuple[Tensor, Tensor | None]:
             rng = np.random.default_rng([start, first])
             latents = torch.from_numpy(rng.standard_normal((_BLOCK, self.latent_dim), np.float32))[: n - first]
+            latents[:, : code_dim_of(self.generator)] *= truncation
             if not len(weights):
                 return latents, None
             return latents, torch.from_numpy(rng.choice(len(weights), _BLOCK, p=weights / weights.sum()))[: n - first]
@@ -95,7 +111,10 @@ class Model(nn.Module):
         weight, was_training = next(self.generator.parameters()), self.generator.training
         self.generator.eval()
         with torch.autocast(weight.device.type, enabled=False):
-            output = self(latents.to(weight), None if labels is None else labels.to(weight.device))
+            size = max(1, _DECODED_NUMBERS // math.prod(self.domain.shape))
+            parts = [slice(start, start + size) for start in range(0, max(1, len(latents)), size)]
+            labels = None if labels is None else labels.to(weight.device)
+            output = torch.cat([self(latents[i].to(weight), None if labels is None else labels[i]) for i in parts])
         self.generator.train(was_training)
         return self.domain.to_data_units(output)
 

@@ -12,12 +12,16 @@ from mmdgen.errors import DownloadError, InputError, require_positive
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.importing import import_class
-from mmdgen.nets import Model
+from mmdgen.nets import GrainNet, Model
 from mmdgen.nets.domain import Domain
 from mmdgen.randomness import derive, seeded
 from mmdgen.run.plan import Plan
 from mmdgen.training import FlowModule
 
+_MODULE_OPTIONS = (
+    *("batch_size", "lr", "ema", "muon", "warm_up", "hold", "paired", "terms"),
+    *("seed", "feature_cache_mb", "compile"),
+)
 _OFFLINE_ADVICE = (
     "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "
     "--config images needs no download, but is far worse on photographs."
@@ -33,13 +37,13 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
             raise DownloadError(f"{error} {_OFFLINE_ADVICE}") from error.__cause__
         given = chosen.generator if "generator" in plan.settings.given else None
         recipe = _Recipe(given, plan.settings.plain["generator"])
-        start = _starting_model(plan, chosen.get("init"), recipe)
+        start = _starting_model(plan, chosen.get("init"), chosen.size, recipe)
         data = _configure(plan, chosen, recipe, start)
         flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
         flow.noise(0, 1)  # a schedule that cannot train says so now
-        options = {key: chosen[key] for key in ("batch_size", "lr", "ema", "seed", "feature_cache_mb", "compile")}
+        options = {key: chosen[key] for key in _MODULE_OPTIONS}
         generator = start or recipe.build(data.domain)
-        return data, FlowModule(generator, flow, chosen.encoders, terms=chosen.terms, **options), chosen
+        return data, FlowModule(generator, flow, chosen.encoders, **options), chosen
 
 
 class _Recipe:
@@ -78,12 +82,28 @@ class _Recipe:
         return generator
 
 
-def _starting_model(plan: Plan, init: str | Model | None, recipe: _Recipe) -> Model | None:
+def _starting_model(plan: Plan, init: str | Model | None, size: int | None, recipe: _Recipe) -> Model | None:
     """Once a run has a checkpoint, it no longer needs the model that it started from."""
     if plan.checkpoint is None:
-        return init if isinstance(init, Model | None) else model_file.load(init, recipe.own)
+        model = init if isinstance(init, Model | None) else model_file.load(init, recipe.own)
+        return _grown(model, size) if model and size else model
     own = init.generator if isinstance(init, Model) else recipe.own
     return model_file.from_checkpoint(plan.checkpoint, plan.folder.checkpoint, own)
+
+
+def _grown(model: Model, size: int) -> Model:
+    """The model, enlarged if need be so that its longer side is ``size``."""
+    domain, generator = model.domain, model.generator
+    if domain.is_images and size == max(domain.shape[1:]):
+        return model
+    if not isinstance(generator, GrainNet) or size % max(domain.shape[1:]):
+        raise InputError(
+            f"size is {size}, but the model makes samples of shape {domain.shape}. "
+            "Only a GrainNet can grow, and only to 2, 4 or 8 times its size."
+        )
+    larger = generator.enlarged(size // max(domain.shape[1:]))
+    row_shape = [*larger.shape[1:], *domain.row_shape[2:]]
+    return Model(larger, dataclasses.replace(domain, shape=larger.shape, row_shape=row_shape), model.encoders)
 
 
 def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) -> DataModule:
@@ -94,13 +114,13 @@ def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) ->
         conditional=chosen.conditional,
         clusters=recipe.clusters(chosen.clusters),
         problems_per_step=chosen.problems_per_step,
+        flips=chosen.flips,
     )
     if start is not None and plan.checkpoint is not None:
-        return data.configured(conditional=bool(start.domain.classes)).following(start.domain)
+        mirrored = plan.checkpoint["mmdgen"].get("flips", False)  # what "auto" decided
+        return data.configured(conditional=bool(start.domain.classes), flips=mirrored).following(start.domain)
     size = None if chosen.size is None else (chosen.size, chosen.size)
     if start is not None:
-        if size and list(size) != start.domain.shape[1:]:
-            raise InputError(f"size is {chosen.size}, but the model makes samples of shape {start.domain.shape}.")
         return data.following(start.domain)
     fit = data.image_fit  # what the user's own data module asks for wins over a preset
     fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback

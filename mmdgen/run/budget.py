@@ -35,6 +35,7 @@ class Rehearsal(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self._state, self._first = copy.deepcopy(pl_module.state_dict()), trainer.global_step + _UNTIMED_STEPS
+        pl_module.draws.pairing.regression = False  # those steps are few, and much faster than the rest
         self._length = min(max(_SHARE * (self.deadline - time.monotonic()), _SHORTEST), _LONGEST)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
@@ -49,6 +50,7 @@ class Rehearsal(lightning.Callback):
         step = (_now(pl_module.device) - self._start) / (trainer.global_step - self._first)
         report = self._time_a_report(pl_module)
         load_growing(pl_module, self._state)
+        pl_module.draws.pairing.regression = True
         left = self.deadline - time.monotonic() - 2 * report  # one at each end
         steps = max(1, int(left / (step + report / self.monitor.every)))
         self.steps = Ranks(trainer.global_rank, trainer.world_size).from_first(steps)

@@ -22,9 +22,9 @@ def read_preset(name: Any) -> dict[str, Any]:
 
 def default_preset(kind: Kind, device: torch.device) -> str:
     """The preset that the data and the device choose."""
-    if kind == "grey":
-        return "images-gpu" if device.type == "cuda" else "images"
-    return "photos" if kind == "colour" else "points"
+    if kind == "points":
+        return "points"
+    return ("photos" if kind == "colour" else "images") + ("-gpu" if device.type == "cuda" else "")
 
 
 def named_head(name: str, for_points: bool) -> dict[str, Any]:

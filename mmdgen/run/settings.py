@@ -47,6 +47,7 @@ class Settings:
     conditional: bool | None = None
     clusters: int = 1
     problems_per_step: int = 8
+    flips: bool | Literal["auto"] = False
     size: int | None = None
     fallback_size: int = 32
     cache_dir: str | None = None
@@ -54,6 +55,10 @@ class Settings:
     real_batch_size: int
     lr: float
     ema: float = 0.995
+    muon: float | None = None
+    warm_up: int = 200
+    hold: float = 0.0
+    paired: float = 0.0
     head: Head
     terms: list[Term] | None = None
     step_size: float = 1.0

@@ -1,6 +1,7 @@
 """The Lightning module, and the parts that it wires together."""
 
 from mmdgen.training.module import FlowModule
+from mmdgen.training.muon import Muon
 from mmdgen.training.objective import Term
 
-__all__ = ["FlowModule", "Term"]
+__all__ = ["FlowModule", "Muon", "Term"]

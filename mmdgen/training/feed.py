@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,15 @@ from mmdgen.data.partition import Partition
 from mmdgen.training.progress import joined
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real import RealFeatures, chunks_of, to_device
-from mmdgen.training.space import Space
+
+
+class Real(NamedTuple):
+    """The real samples of one step, problem after problem."""
+
+    blocks: dict[int, Tensor]
+    problems: Tensor | None = None  # the label of each, if there are labels
+    rows: Tensor | None = None
+    codes: Tensor | None = None  # the latent that is paired with each row
 
 
 class Feed:
@@ -24,9 +32,9 @@ class Feed:
         domain: The data's, with how often each label occurs.
     """
 
-    def __init__(self, real: RealFeatures, partition: Partition, space: Space) -> None:
+    def __init__(self, real: RealFeatures, partition: Partition) -> None:
         data = real.data
-        self.data, self.real, self.partition, self.space = data, real, partition, space
+        self.data, self.real, self.partition = data, real, partition
         self.domain = data.domain
         if count := len(self.domain.label_weights):
             weights = np.bincount(partition.labels, minlength=count) / len(partition.labels)
@@ -34,10 +42,12 @@ class Feed:
         each = self.domain.labels_per_class
         self.batches = Batches(partition, data.batch_size, data.problems_per_step, each, data.seed)
 
-    def at(self, step: int, ranks: Ranks) -> tuple[list[Tensor], Tensor | None]:
-        """A step's real blocks, and the label of each of its problems if there are labels."""
-        rows, labels = self.batches.at(step)
-        return self.real(rows, ranks), to_device(labels, self.real.device) if self.domain.label_weights else None
+    def at(self, step: int, ranks: Ranks) -> Real:
+        """A step's real samples."""
+        rows, places, labels = self.batches.at(step)
+        codes = None if self.partition.codes is None else torch.from_numpy(self.partition.codes)[places]
+        problems = to_device(labels, self.real.device) if self.domain.label_weights else None
+        return Real(self.real(rows, ranks), problems, rows, codes)
 
     @property
     def measured_rows(self) -> np.ndarray:
@@ -48,17 +58,18 @@ class Feed:
     def measured(self) -> list[Tensor]:
         """Their features."""
         with torch.inference_mode(False), torch.no_grad():
-            return joined(map(self.space, chunks_of(self.data, self.measured_rows, self.real.device)))
+            space, chunks = self.real.space, chunks_of(self.data, self.measured_rows, self.real.device)
+            return joined(space.groups(space(chunk)) for chunk in chunks)
 
 
 def partition_state(partition: Partition) -> dict[str, Tensor]:
     """A partition as a checkpoint stores it. Another machine's rounding could find other clusters."""
-    return {name: torch.from_numpy(rows).int() for name, rows in vars(partition).items()}
+    return {name: torch.from_numpy(part) for name, part in vars(partition).items() if part is not None}
 
 
 def restore_partition(state: dict[str, Any], data: DataModule) -> Partition | None:
     """A stored partition, with the data's own for whatever it lacks. None if it is of other data."""
-    stored = {name: rows.long().cpu().numpy() for name, rows in state.items() if rows is not None}
-    partition = dataclasses.replace(data.partition, **stored)
-    rows = len(partition.train) + len(partition.held_out)
-    return partition if (rows, len(partition.labels)) == (len(data.samples.values), len(partition.train)) else None
+    stored = {name: part.cpu().numpy() for name, part in state.items() if part is not None}
+    partition, count = dataclasses.replace(data.partition, **stored), len(data.samples.values)
+    rows = np.count_nonzero(partition.train < count) + len(partition.held_out)
+    return partition if (rows, len(partition.labels)) == (count, len(partition.train)) else None

@@ -24,9 +24,11 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import progress
-from mmdgen.training.feed import Feed, partition_state
+from mmdgen.training.draws import Draws
+from mmdgen.training.feed import Feed, Real, partition_state
 from mmdgen.training.objective import Objective, Term
 from mmdgen.training.optimiser import Optimiser
+from mmdgen.training.pairing import Pairing
 from mmdgen.training.preparation import Preparation
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.space import Space
@@ -50,13 +52,17 @@ class FlowModule(lightning.LightningModule):
         encoders: Frozen modules that map samples to ``(n, d)`` or ``(n, groups, d)``, or to a list
             of those. Each group is its own two-sample problem. By default, the samples themselves.
         batch_size: Generated samples a step, over all devices together.
-        lr: Adam's peak learning rate. It warms up, then falls linearly to 0.
+        lr: Adam's peak learning rate.
         ema: The decay of the averaged weights, which are the ones that are sampled and saved.
         seed: With the step, it decides the latents, the noise and the random features.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory.
-            By default 512 MB on a CPU, and half of the free memory on a GPU.
+            By default 1 GB on a CPU, and half of the free memory on a GPU.
         compile: Run the generator and the encoders through `torch.compile`.
-        terms: The parts of the loss. By default one: the flow's head on every block.
+        terms: The parts of the loss. By default one, with the flow's head.
+        muon: Train hidden matrices and convolutions with `Muon`, at this multiple of ``lr``.
+        warm_up: Steps over which the learning rate rises.
+        hold: The share of the run before it starts to fall, linearly to 0.
+        paired: The share of the run that has a paired start (see `Pairing`). A loaded model does without.
     """
 
     def __init__(
@@ -71,6 +77,10 @@ class FlowModule(lightning.LightningModule):
         feature_cache_mb: float | None = None,
         compile: bool = False,
         terms: list[Term] | None = None,
+        muon: float | None = None,
+        warm_up: int = 200,
+        hold: float = 0.0,
+        paired: float = 0.0,
     ) -> None:
         super().__init__()
         start = generator if isinstance(generator, Model) else None
@@ -79,40 +89,39 @@ class FlowModule(lightning.LightningModule):
         self.averaged = copy.deepcopy(self.generator).requires_grad_(False)
         self.space = Space([Pixels()] if encoders is None else encoders)
         self.objective = Objective(flow, [Term()] if terms is None else terms)
-        self.optimiser = Optimiser(lr, ema)
+        self.optimiser = Optimiser(lr, ema, muon, warm_up, hold)
         self.latent_dim = latent_dim_of(self.generator)
+        self.draws = Draws(batch_size, self.latent_dim, seed, Pairing(paired))
         self.batch_size, self.seed, self.feature_cache_mb = batch_size, seed, feature_cache_mb
         self.domain: Domain | None = start.domain if start else None
         self.trained_on = {*(start.encoders if start else ()), *self.space.pretrained_names}
         self._feed: Feed | None = None
         self._source: DataModule | None = None
         self._stored_partition: dict[str, Any] = {}
-        self._particles: Callable = functools.partial(_particles, given, self.space)
-        self._particles = torch.compile(self._particles) if compile else self._particles
+        self._generate = functools.partial(generate, given)
+        self._particles: Callable = torch.compile(self._encoded) if compile else self._encoded
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        step, ranks = self.global_step, self._ranks
+        step, total, ranks = self.global_step, self._total_steps, self._ranks
         with seeded(derive(self.seed, "networks", step * ranks.count + ranks.rank), self.device):
-            y, problems = self._real(batch)
-            latents, labels = self._inputs(problems)
-            mine = ranks.share(len(latents))
-            x = self._particles(latents[mine], None if labels is None else labels[mine])
-        x = ranks.gather(x, len(latents))  # the witness couples the whole batch
+            real = self._real(batch)
+            drawn = self.draws.at(step, total, real, ranks)
+            if drawn.is_regressing:
+                return drawn.regression_loss(self._generate(*drawn.inputs), self.feed.real) * ranks.count
+            x = ranks.gather(self._particles(*drawn.inputs), drawn.count)  # the witness couples the whole batch
         with seeded(derive(self.seed, "flow", step), self.device):
-            loss = self.objective(x, y, problems, noise=self.flow.noise(step, self._total_steps))
-        return loss * ranks.count  # DDP averages over ranks
+            loss = self.objective(x, real.blocks, real.problems, noise=self.flow.noise(step, total))
+        return (loss + drawn.pull_loss(x, self.space)) * ranks.count  # DDP averages over ranks
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
-        real = None if isinstance(batch, Turn) else self._real(batch)[0]
+        real = None if isinstance(batch, Turn) else self.space.groups(self._real(batch).blocks)
         self.log("mmd2", self.measure(real)["mmd2"], prog_bar=True, batch_size=1, sync_dist=True)
 
     @torch.no_grad()
     def measure(self, real: list[Tensor] | None = None) -> dict[str, float]:
-        """`progress.compare` for the averaged generator, by default against the held-out rows."""
+        """`progress.measure` for the averaged generator, by default against the held-out rows."""
         with seeded(derive(self.seed, "monitor"), self.device):
-            real = real or self.feed.measured
-            model, latents = self.model.eval(), torch.randn(max(len(real[0]), 256), self.latent_dim, device=self.device)
-            return progress.compare(progress.joined(self.space(model(z)) for z in latents.split(64)), real)
+            return progress.measure(self.model, self.space, real or self.feed.measured)
 
     @property
     def flow(self) -> NoisyFlow:
@@ -164,7 +173,8 @@ class FlowModule(lightning.LightningModule):
         checkpoint["mmdgen"] = {
             "version": CHECKPOINT_VERSION,
             "header": model_file.describe(self.model),
-            "blocks": len(self.space.scales),
+            "holds_positions": self.space.holds_positions,
+            "flips": self.feed.data.has_mirror_images,
             "partition": partition_state(self.feed.partition),
         }
 
@@ -174,8 +184,8 @@ class FlowModule(lightning.LightningModule):
         self.domain, self._stored_partition = Domain(**stored["header"]["domain"]), stored["partition"]
         self.trained_on |= set(stored["header"]["encoders"])
         self._feed = self._source = None
-        self.space.arrange(stored["blocks"])
-        self.objective.arrange(stored["blocks"])
+        self.space.make_scales(len(stored["holds_positions"]))
+        self.objective.arrange(stored["holds_positions"])
         if not any(key.startswith("objective.") for key in state):  # the heads are then as they were given
             state |= self.objective.state_dict(prefix="objective.")
         make_room(self.space, state, "space.")
@@ -197,8 +207,9 @@ class FlowModule(lightning.LightningModule):
 
     def _prepare(self, data: DataModule, cache_mb: float | None) -> None:
         autocast = self.trainer.precision_plugin.forward_context
-        preparation = Preparation(self.averaged, self.space, self.objective, self._ranks, self.device, autocast)
-        self._feed = preparation.feed(data, cache_mb, self.domain, self._stored_partition)
+        parts = self.averaged, self.space, self.objective, self._ranks, self.device, autocast
+        preparation = Preparation(*parts, cache_mb, paired=self.draws.pairing.share > 0)
+        self._feed = preparation.feed(data, self.domain, self._stored_partition)
         resumed, self._stored_partition = bool(self._stored_partition), {}
         self.domain = self.domain if resumed and isinstance(data, loaders.FirstBatch) else self._feed.domain
         problems = self._feed.batches.problems
@@ -208,8 +219,7 @@ class FlowModule(lightning.LightningModule):
                 "a step, and 1 for each device."
             )
 
-    def _real(self, batch: Any) -> tuple[list[Tensor], Tensor | None]:
-        """The real blocks, and the label of each problem."""
+    def _real(self, batch: Any) -> Real:
         if isinstance(batch, Turn):
             return self.feed.at(self.global_step, self._ranks)
         values = batch if isinstance(batch, Tensor) else batch[0]
@@ -217,15 +227,7 @@ class FlowModule(lightning.LightningModule):
             self._prepare(loaders.FirstBatch(self._ranks.concatenate(values)), cache_mb=0)
         with torch.no_grad():
             blocks = self.space(loaders.to_network_units(values, self.model.domain))
-        return [self._ranks.concatenate(block) for block in blocks], None
+        return Real(dict(enumerate(map(self._ranks.concatenate, blocks))))
 
-    def _inputs(self, problems: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """The whole batch's latents and labels, the same on every rank."""
-        count = 1 if problems is None else len(problems)
-        rng = torch.Generator(self.device).manual_seed(derive(self.seed, "step", self.global_step))
-        latents = torch.randn(self.batch_size // count * count, self.latent_dim, generator=rng, device=self.device)
-        return latents, None if problems is None else problems.repeat_interleave(self.batch_size // count)
-
-
-def _particles(generator: nn.Module, space: Space, latents: Tensor, labels: Tensor | None) -> list[Tensor]:
-    return space(generate(generator, latents, labels))
+    def _encoded(self, latents: Tensor, labels: Tensor | None) -> list[Tensor]:
+        return self.space(self._generate(latents, labels))

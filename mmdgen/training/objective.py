@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -21,15 +22,26 @@ class Term:
     Args:
         head: By default, the head of the flow that is trained with.
         weight: The factor on this part.
-        blocks: Their numbers, counted from 0 in the order in which the encoders return them. By default, all.
+        blocks: Their numbers, counted from 0 in the order in which the encoders return them. Or ``positions``, for
+            any that hold the positions of a feature map; or ``groups``, for all others.
     """
 
     head: Head | None = None
     weight: float = 1.0
-    blocks: list[int] | None = None
+    blocks: Literal["groups", "positions"] | list[int] = "groups"
 
     def __post_init__(self) -> None:
         require_positive(weight=self.weight)
+
+    def numbers(self, holds_positions: list[bool]) -> list[int]:
+        """The term's blocks, given which of all blocks hold positions."""
+        if self.blocks in ("groups", "positions"):
+            return [i for i, holds in enumerate(holds_positions) if holds == (self.blocks == "positions")]
+        if not self.blocks or not set(self.blocks) <= set(range(len(holds_positions))):
+            raise InputError(
+                f"a term asks for blocks {self.blocks}, but the encoders give 0 to {len(holds_positions) - 1}."
+            )
+        return list(self.blocks)  # type: ignore[arg-type]
 
 
 class Objective(nn.Module):
@@ -42,35 +54,40 @@ class Objective(nn.Module):
         self.terms, self.given = terms, (flow,)  # in a tuple, so that its state is not stored a second time
         self.flows = nn.ModuleList()
         self.uses: list[tuple[int, float]] = []  # the block and the weight of each flow
+        self.holds_positions: list[bool] = []
 
     @property
     def flow(self) -> NoisyFlow:
         """The flow that was given. Every term has its step size, noise and updates."""
         return self.given[0]
 
-    def arrange(self, count: int) -> None:
-        """Set up the flows for a space of ``count`` blocks. Later calls change nothing."""
+    def arrange(self, holds_positions: list[bool]) -> None:
+        """Set up the flows for a space's blocks. Later calls change nothing."""
         if self.uses:
             return
+        self.holds_positions = holds_positions
         for term in self.terms:
             flow = self.flow if term.head is None else _with_head(self.flow, term.head)
-            blocks = range(count) if term.blocks is None else term.blocks
-            if not blocks or not all(0 <= block < count for block in blocks):
-                raise InputError(f"a term asks for blocks {term.blocks}, but the encoders give 0 to {count - 1}.")
+            blocks = term.numbers(holds_positions)
             for block in blocks:
                 taken = any(flow.head is other.head for other in self.flows)
                 self.flows.append(copy.deepcopy(flow) if taken and flow.head.has_state else flow)
                 self.uses.append((block, term.weight / len(blocks)))
+        if not self.uses:
+            raise InputError("every term asks for positions, but no encoder gives any.")
 
-    def fit(self, real: Callable[[int], Tensor]) -> None:
-        """Show each head with state the ``real`` features of its block, ``(m, groups, d)``, as one problem a group."""
+    def blocks_where(self, condition: Callable[[Head], bool]) -> set[int]:
+        """The blocks that have a head which meets a condition."""
+        return {block for flow, (block, _) in zip(self._flows, self.uses) if condition(flow.head)}
+
+    def fit(self, real: Mapping[int, Tensor]) -> None:
+        """Show each head with state the ``real`` features of its block, without regard to labels."""
         for flow, (block, _) in zip(self._flows, self.uses):
             if flow.head.has_state:
-                y = real(block)
-                with full_precision(y.device):
-                    flow.head.fit(_as_problems(y, 1))
+                with full_precision(real[block].device):
+                    flow.head.fit(self._as_problems(real, block, 1))
 
-    def forward(self, x: list[Tensor], y: list[Tensor], labels: Tensor | None, noise: float) -> Tensor:
+    def forward(self, x: list[Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float) -> Tensor:
         """The loss of generated blocks ``x`` against real blocks ``y``, whose rows come problem after problem.
 
         Args:
@@ -79,10 +96,15 @@ class Objective(nn.Module):
         """
         problems, losses = 1 if labels is None else len(labels), []
         for flow, (block, weight) in zip(self._flows, self.uses):
-            beta = noise / math.sqrt(x[block].shape[-1])
-            particles, data = _as_problems(x[block], problems), _as_problems(y[block], problems)
-            losses.append(weight * flow.loss(particles, data, beta, labels))
+            particles = self._as_problems(x, block, problems)
+            data = self._as_problems(y, block, problems) if flow.head.needs_data else particles.detach()
+            losses.append(weight * flow.loss(particles, data, noise / math.sqrt(particles.shape[-1]), labels))
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
+
+    def _as_problems(self, blocks: list[Tensor] | Mapping[int, Tensor], number: int, problems: int) -> Tensor:
+        """A block ``(problems * n, groups, d)`` as ``(problems, groups, n, d)``. Positions make a single group."""
+        block = blocks[number].unflatten(0, (problems, -1))
+        return block.flatten(1, 2)[:, None] if self.holds_positions[number] else block.transpose(1, 2)
 
     @property
     def _flows(self) -> list[NoisyFlow]:
@@ -92,8 +114,3 @@ class Objective(nn.Module):
 def _with_head(flow: NoisyFlow, head: Head) -> NoisyFlow:
     """A copy of a flow, with another head in place of its own."""
     return copy.deepcopy(flow, {id(flow.head): head})
-
-
-def _as_problems(block: Tensor, problems: int) -> Tensor:
-    """``(problems * n, groups, d)`` to ``(problems, groups, n, d)``."""
-    return block.unflatten(0, (problems, -1)).transpose(1, 2)

@@ -5,14 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import InputError, require_positive
+from mmdgen.errors import require_positive, require_share
+from mmdgen.training.muon import Muon
 
-_WARM_UP_STEPS = 200
-_CLIPPED_AT = 1.0
+_BETAS, _CLIPPED_AT = (0.9, 0.99), 1.0
 
 
 class Optimiser(nn.Module):
-    """The policy around Adam. All of it is a function of the step, so a longer run follows its new total.
+    """The policy around Adam or `Muon`. All of it is a function of the step, so a longer run follows its new total.
+
+    The arguments are `FlowModule`'s.
 
     Attributes:
         skipped: How many steps had a gradient that was not finite.
@@ -20,21 +22,23 @@ class Optimiser(nn.Module):
 
     skipped: Tensor
 
-    def __init__(self, lr: float, ema: float) -> None:
+    def __init__(self, lr: float, ema: float, muon: float | None, warm_up: int, hold: float) -> None:
         super().__init__()
-        require_positive(lr=lr)
-        if not 0 <= ema < 1:
-            raise InputError(f"ema must be at least 0 and below 1, but is {ema}.")
-        self.lr, self.ema = lr, ema
+        require_positive(lr=lr, warm_up=warm_up, muon=1 if muon is None else muon)
+        require_share(ema=ema, hold=hold)
+        self.lr, self.ema, self.muon, self.warm_up, self.hold = lr, ema, muon, warm_up, hold
         self.register_buffer("skipped", torch.zeros(()))
 
     def build(self, generator: nn.Module) -> torch.optim.Optimizer:
-        return torch.optim.Adam(generator.parameters(), self.lr, betas=(0.9, 0.99), fused=True)
+        if self.muon:
+            return Muon(generator, self.lr, self.muon, _BETAS)
+        return torch.optim.Adam(generator.parameters(), self.lr, _BETAS, fused=True)
 
     def set_rate(self, optimizer: torch.optim.Optimizer, step: int, total: int | None) -> None:
-        """Warm up, then fall linearly to 0."""
+        """Warm up, hold, then fall linearly to 0."""
+        falling = min(1, (1 - step / total) / (1 - self.hold)) if total else 1
         for group in optimizer.param_groups:
-            group["lr"] = self.lr * min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / total if total else 1)
+            group["lr"] = self.lr * min(1, (step + 1) / self.warm_up) * falling
 
     def clip_or_skip(self, optimizer: Any, scaler: torch.amp.GradScaler | None) -> None:
         """Clip the gradient, and have the step skipped if it is not finite. The host does not wait."""

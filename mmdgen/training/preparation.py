@@ -1,21 +1,25 @@
 """Fitting everything to a data set before the first step: scales, the cache, heads and clusters."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mmdgen.data import DataModule
+from mmdgen.data.partition import Partition
 from mmdgen.errors import InputError
 from mmdgen.nets.domain import Domain
-from mmdgen.nets.model import generate, latent_dim_of
+from mmdgen.nets.model import code_dim_of, generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training.feed import Feed, restore_partition
 from mmdgen.training.labelling import Sketch, label_rows
 from mmdgen.training.objective import Objective
+from mmdgen.training.pairing import find_codes
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real import RealFeatures, chunks_of
 from mmdgen.training.space import Space
@@ -38,10 +42,12 @@ class Preparation:
     ranks: Ranks
     device: torch.device
     autocast: Callable[[], AbstractContextManager]
+    cache_mb: float | None
+    paired: bool
 
     @torch.inference_mode(False)  # validation may come first, and training needs ordinary tensors
     @torch.no_grad()
-    def feed(self, data: DataModule, cache_mb: float | None, trained: Domain | None, stored: dict[str, Any]) -> Feed:
+    def feed(self, data: DataModule, trained: Domain | None, stored: dict[str, Any]) -> Feed:
         """Do what has not been done yet.
 
         Args:
@@ -49,29 +55,43 @@ class Preparation:
             stored: The partition in the checkpoint that is being resumed, if there is one.
         """
         self._check_generator(data.domain)
-        train, is_new = data.partition.train, not self.space.scales
+        restored = restore_partition(stored, data) if stored else None
         with seeded(derive(0, "fit"), self.device):  # the same for every seed, as the split is
-            if is_new:
-                self.space.calibrate(lambda: chunks_of(data, train[:_CALIBRATION_ROWS], self.device))
-                self.ranks.equalise(self.space, self.device)
-            self.objective.arrange(len(self.space.scales))
-            self.objective.to(self.device)
-            partition = restore_partition(stored, data) if stored else None
-            real = RealFeatures(data, self.space, self.device)
-            with self.autocast():
-                real.cache((partition or data.partition).train, self.ranks.from_first(self._budget(cache_mb)))
-            if is_new:
-                self.objective.fit(lambda i: torch.cat([b[i] for b in real.stream(train[:_CALIBRATION_ROWS])]))
-                self.ranks.equalise(self.objective, self.device)
-            if partition is None:
-                each = data.domain.labels_per_class
-                partition = label_rows(data.partition, each, Sketch(real, train), trained, self._draw)
-        return Feed(real, self.ranks.from_first(partition), self.space)
+            real = self._real_features(data, (restored or data.partition).train)
+            partition = restored or self._partition(real, trained)
+        return Feed(real, self.ranks.from_first(partition))
 
-    def _budget(self, megabytes: float | None) -> float:
-        if megabytes is not None:
-            return 1e6 * megabytes
-        return torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 512e6
+    def _real_features(self, data: DataModule, rows: np.ndarray) -> RealFeatures:
+        space, objective, is_new = self.space, self.objective, not self.space.scales
+        space.arrange(data.rows(rows[:2]).to(self.device))
+        objective.arrange(space.holds_positions)
+        objective.to(self.device)
+        if is_new:
+            space.calibrate(lambda: chunks_of(data, rows[:_CALIBRATION_ROWS], self.device))
+            self.ranks.equalise(space, self.device)
+        ordinary = {i for i, holds in enumerate(space.holds_positions) if not holds}
+        real = RealFeatures(data, space, ordinary | objective.blocks_where(lambda head: head.needs_data), self.device)
+        sampled = objective.blocks_where(lambda head: head.has_state) if is_new else set()
+        with self.autocast():
+            samples = real.prepare(rows, self.ranks.from_first(self._budget()), sampled)
+        if samples:
+            objective.fit(samples)
+            self.ranks.equalise(objective, self.device)
+        return real
+
+    def _partition(self, real: RealFeatures, trained: Domain | None) -> Partition:
+        data = real.data
+        sketch = Sketch(real, data.partition.train)
+        partition = label_rows(data.partition, data.domain.labels_per_class, sketch, trained, self._draw)
+        if trained or not self.paired:  # a trained generator has a use for its latents already
+            return partition
+        codes = find_codes(sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.generator))
+        return dataclasses.replace(partition, codes=codes.half().numpy())
+
+    def _budget(self) -> float:
+        if self.cache_mb is not None:
+            return 1e6 * self.cache_mb
+        return torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 1e9
 
     def _samples(self, label: int | None, count: int) -> Tensor:
         latents = torch.randn(count, latent_dim_of(self.generator), device=self.device)
@@ -79,7 +99,7 @@ class Preparation:
         return generate(self.generator.eval(), latents, labels)
 
     def _draw(self, label: int, count: int) -> list[Tensor]:
-        return self.space(self._samples(label, count))
+        return self.space.groups(self.space(self._samples(label, count)))
 
     def _check_generator(self, domain: Domain) -> None:
         labels = len(domain.label_weights)

@@ -1,5 +1,6 @@
 """Measuring how near a generator has come."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -7,11 +8,20 @@ from torch import Tensor
 
 from mmdgen.discrepancy import mmd2
 from mmdgen.kernels import Laplace
+from mmdgen.nets import Model
+from mmdgen.training.space import Space
 
 
 def joined(chunks: Iterable[list[Tensor]]) -> list[Tensor]:
     """Whole blocks from consecutive chunks of them."""
     return [torch.cat(parts) for parts in zip(*chunks)]
+
+
+def measure(model: Model, space: Space, real: list[Tensor]) -> dict[str, float]:
+    """`compare` for as many of a model's samples as there are ``real`` ones, and at least 256."""
+    latents = torch.randn(max(len(real[0]), 256), model.latent_dim, device=real[0].device)
+    size = max(4, 2**20 // math.prod(model.domain.shape))
+    return compare(joined(space.groups(space(model.eval()(z))) for z in latents.split(min(size, 512))), real)
 
 
 def compare(fake: list[Tensor], real: list[Tensor]) -> dict[str, float]:

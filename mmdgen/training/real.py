@@ -11,62 +11,101 @@ from mmdgen.data import DataModule
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.space import Space
 
-_CHUNK_NUMBERS = 2**21  # pixels' worth that are encoded at once
+_CHUNK_NUMBERS = 2**20  # of samples that are encoded at once
+_SAMPLED_ROWS, _SAMPLED_MAPS, _SAMPLED_POSITIONS = 1024, 8192, 40_000
 
 
 def chunks_of(data: DataModule, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Some rows on a device, in pieces that suit an encoder."""
-    size = max(8, min(128 if data.units.is_images else 8192, _CHUNK_NUMBERS // math.prod(data.units.shape)))
-    return (chunk.to(device) for chunk in data.stream(rows, size))
+    return (chunk.to(device) for chunk in data.stream(rows, _chunk_size(data)))
+
+
+def _chunk_size(data: DataModule) -> int:
+    return max(4, min(128 if data.units.is_images else 8192, _CHUNK_NUMBERS // math.prod(data.units.shape)))
 
 
 class RealFeatures:
-    """The features of a data set's rows. Pixels are read only for an encoder that is not cached."""
+    """The features of a data set's training rows. Pixels are read only for an encoder that is not cached.
 
-    def __init__(self, data: DataModule, space: Space, device: torch.device) -> None:
-        self.data, self.device = data, device
-        first = data.rows(np.arange(min(2, len(data.samples.values)))).to(device)
-        self.encoders = space.parts(first)
-        self.shapes = [[block.shape[1:] for block in encode(first)] for encode in self.encoders]
-        self.cheap = [encoder.cheap for encoder in space.declared]
-        self.tables: dict[int, list[Tensor]] = {}
+    Args:
+        wanted: The numbers of the blocks that steps need.
+    """
 
-    def cache(self, rows: np.ndarray, budget: float) -> None:
-        """Encode ``rows`` once, for as many encoders as fit in ``budget`` bytes. Images are kept in float16."""
-        dtype, count = torch.float16 if self.data.units.is_images else torch.float32, len(self.data.samples.values)
-        tables = {}
-        for i in sorted(range(len(self.encoders)), key=self.cheap.__getitem__):
-            needed = count * sum(shape.numel() for shape in self.shapes[i]) * dtype.itemsize
-            if needed <= budget:
-                budget -= needed
-                tables[i] = [torch.empty(count, *shape, dtype=dtype, device=self.device) for shape in self.shapes[i]]
+    def __init__(self, data: DataModule, space: Space, wanted: set[int], device: torch.device) -> None:
+        self.data, self.space, self.wanted, self.device = data, space, wanted, device
+        self.tables: dict[int, Tensor] = {}
+        self.uncached = list(range(len(space.declared)))  # the numbers of encoders
+
+    def prepare(self, rows: np.ndarray, budget: float, sampled: set[int]) -> dict[int, Tensor]:
+        """Encode ``rows`` once, for as many encoders as fit in ``budget`` bytes.
+
+        Returns:
+            From the same pass, a sample of each of the ``sampled`` blocks.
+        """
+        cached, tables = self._allocate(int(rows.max()) + 1, budget)
+        samples = {i: _Sample(len(rows), self.space.holds_positions[i]) for i in sampled}
         index, start = torch.from_numpy(rows).to(self.device), 0
-        for chunk in chunks_of(self.data, rows, self.device) if tables else ():
-            for i, columns in tables.items():
-                for column, block in zip(columns, self.encoders[i](chunk)):
-                    column.index_copy_(0, index[start : start + len(chunk)], block.to(dtype))
+        for chunk in chunks_of(self.data, rows, self.device):
+            encoders = {*cached, *(self.space.encoder_of(i) for i, sample in samples.items() if start < sample.rows)}
+            if not encoders:
+                break
+            for i, block in (item for number in encoders for item in self.space.encode(number, chunk).items()):
+                if i in tables:
+                    tables[i].index_copy_(0, index[start : start + len(chunk)], block.to(tables[i].dtype))
+                if i in samples and start < samples[i].rows:
+                    samples[i].add(block)
             start += len(chunk)
-        self.tables = tables
+        self.tables, self.uncached = tables, [number for number in self.uncached if number not in cached]
+        return {i: torch.cat(sample.parts) for i, sample in samples.items()}
 
     @torch.no_grad()
-    def __call__(self, rows: Tensor, ranks: Ranks) -> list[Tensor]:
-        """Every block for some training rows. The ranks share the work of encoding what is not cached."""
-        ranks = ranks if len(rows) >= ranks.count else Ranks()
+    def __call__(self, rows: Tensor, ranks: Ranks) -> dict[int, Tensor]:
+        """The wanted blocks for some rows. The ranks share the work of encoding what is not cached."""
         index = to_device(rows, self.device)
-        if len(self.tables) < len(self.encoders):
-            values = to_device(self.data.rows(rows[ranks.share(len(rows))].numpy()), self.device)
-        blocks = []
-        for i, encode in enumerate(self.encoders):
-            if i in self.tables:
-                blocks += [column.index_select(0, index).float() for column in self.tables[i]]
-            else:
-                blocks += ranks.gather(encode(values), len(rows))
+        blocks = {i: table.index_select(0, index).float() for i, table in self.tables.items()}
+        if self.uncached:
+            ranks = ranks if len(rows) >= ranks.count else Ranks()
+            values = self.values(rows[ranks.share(len(rows))])
+            own = {i: b for n in self.uncached for i, b in self.space.encode(n, values).items() if i in self.wanted}
+            blocks.update(zip(own, ranks.gather(list(own.values()), len(rows))))
         return blocks
 
+    def values(self, rows: Tensor) -> Tensor:
+        """The samples themselves, on the device."""
+        return to_device(self.data.rows(rows.numpy()), self.device)
+
     def stream(self, rows: np.ndarray) -> Iterator[list[Tensor]]:
-        """Every block for many training rows, a few rows at a time."""
-        size = max(8, _CHUNK_NUMBERS // max(1024, math.prod(self.data.units.shape) * 4))
-        return (self(part, Ranks()) for part in torch.from_numpy(rows).split(size))
+        """`Space.groups` for many rows, a few rows at a time."""
+        parts = torch.from_numpy(rows).split(_chunk_size(self.data) if self.uncached else 1024)
+        return (self.space.groups(self(part, Ranks())) for part in parts)
+
+    def _allocate(self, rows: int, budget: float) -> tuple[list[int], dict[int, Tensor]]:
+        """The encoders to cache, and empty tables for their blocks. Those of images are float16."""
+        dtype = torch.float16 if self.data.units.is_images else torch.float32
+        cached, tables = [], {}
+        for number in sorted(self.uncached, key=lambda number: self.space.declared[number].cheap):
+            shapes = {i: self.space.shapes[i] for i in self.wanted if self.space.encoder_of(i) == number}
+            needed = rows * sum(shape.numel() for shape in shapes.values()) * dtype.itemsize
+            if needed <= budget:
+                budget -= needed
+                cached.append(number)
+                tables |= {i: torch.empty(rows, *shape, dtype=dtype, device=self.device) for i, shape in shapes.items()}
+        return cached, tables
+
+
+class _Sample:
+    """Real features for a head to fit: whole rows of an ordinary block, or some positions of many more rows."""
+
+    def __init__(self, rows: int, of_positions: bool) -> None:
+        self.rows = min(rows, _SAMPLED_MAPS if of_positions else _SAMPLED_ROWS)
+        self.each = _SAMPLED_POSITIONS // self.rows if of_positions else None
+        self.parts: list[Tensor] = []
+
+    def add(self, block: Tensor) -> None:
+        if self.each is not None and self.each < block.shape[1]:
+            chosen = torch.rand(block.shape[:2], device=block.device).topk(self.each).indices
+            block = block.take_along_dim(chosen[..., None], dim=1)
+        self.parts.append(block)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -1,6 +1,6 @@
 """Samples to scaled groups of vectors: the space in which the flow runs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +36,10 @@ class Space(nn.Module):
 
     Bandwidths and noise levels are then free of units. Blocks are numbered in the order in which
     the encoders return them.
+
+    Attributes:
+        shapes: ``(groups, d)`` for each block.
+        holds_positions: Whether each block's groups are the positions of a feature map.
     """
 
     def __init__(self, encoders: list[nn.Module]) -> None:
@@ -45,6 +49,9 @@ class Space(nn.Module):
         self.encoders = nn.ModuleList(encoders).requires_grad_(False).eval()
         self.declared: list[Encoder] = [as_encoder(module) for module in encoders]
         self.scales = nn.ModuleList()
+        self._encoders: list[int] = []
+        self.shapes: list[torch.Size] = []
+        self.holds_positions: list[bool] = []
 
     def train(self, mode: bool = True) -> "Space":
         return super().train(False)
@@ -60,12 +67,30 @@ class Space(nn.Module):
         blocks = (block for encoder in self.declared for block in encoder.blocks(shown))
         return [scale(block) for scale, block in zip(self.scales, blocks)]
 
-    def parts(self, samples: Tensor) -> list[Callable[[Tensor], list[Tensor]]]:
-        """For each encoder, a function that gives its blocks alone. A few ``samples`` show which those are."""
-        scales: Iterator[nn.Module] = iter(self.scales)
-        return [_part(encoder, [next(scales) for _ in encoder.blocks(samples)]) for encoder in self.declared]
+    def encode(self, number: int, samples: Tensor) -> dict[int, Tensor]:
+        """The blocks of one encoder alone, by their numbers."""
+        blocks = self.declared[number].blocks(samples)
+        return {i: self.scales[i](block) for i, block in enumerate(blocks, self._encoders.index(number))}
 
-    def arrange(self, blocks: int) -> None:
+    def encoder_of(self, block: int) -> int:
+        return self._encoders[block]
+
+    def groups(self, blocks: Sequence[Tensor] | Mapping[int, Tensor]) -> list[Tensor]:
+        """The ordinary blocks among all: those that do not hold a map's positions."""
+        return [blocks[i] for i, of_positions in enumerate(self.holds_positions) if not of_positions]
+
+    def arrange(self, samples: Tensor) -> None:
+        """Find out from a few samples which blocks there are."""
+        self._encoders, self.shapes, self.holds_positions = [], [], []
+        for number, encoder in enumerate(self.declared):
+            blocks = encoder.blocks(samples)
+            self._encoders += [number] * len(blocks)
+            self.shapes += [block.shape[1:] for block in blocks]
+            self.holds_positions += [i >= len(blocks) - encoder.position_blocks for i in range(len(blocks))]
+        if all(self.holds_positions):
+            raise InputError("the encoders give nothing but positions. Add Pixels, or another kind of group.")
+
+    def make_scales(self, blocks: int) -> None:
         """Make room for the stored scales of this many blocks."""
         self.scales = nn.ModuleList(Scale() for _ in range(blocks))
 
@@ -81,10 +106,6 @@ class Space(nn.Module):
                 scales.append(Scale())
                 scales[-1].fit(centre, deviation, encoder.standardise)
         self.scales = nn.ModuleList(scales)
-
-
-def _part(encoder: Encoder, scales: list[nn.Module]) -> Callable[[Tensor], list[Tensor]]:
-    return lambda samples: [scale(block) for scale, block in zip(scales, encoder.blocks(samples))]
 
 
 def _moments(chunks: Iterable[list[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from mmdgen.data.decoding import decode, picture_suffixes, upright_size
-from mmdgen.data.fitting import MAX_OWN_SIZE, ImageFit
+from mmdgen.data.fitting import MAX_SIZE, ImageFit
 from mmdgen.data.samples import Samples
 from mmdgen.errors import InputError
 from mmdgen.files import replacing, write_text
@@ -114,7 +114,7 @@ def _digest(parts: list) -> str:
 def _own_size(folder: Path, names: list[str]) -> tuple[int, int] | None:
     sizes = filter(None, (upright_size(folder / name) for name in names))
     first = next(sizes, None)
-    return first if first and max(first) <= MAX_OWN_SIZE and all(size == first for size in sizes) else None
+    return first if first and max(first) <= MAX_SIZE and all(size == first for size in sizes) else None
 
 
 def _decode_all(folder: Path, names: list[str], size: tuple[int, int], path: Path) -> dict:

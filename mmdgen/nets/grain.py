@@ -1,0 +1,116 @@
+"""The generator for photographs."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmdgen.errors import InputError, require_positive
+from mmdgen.nets.generators import doublings, with_labels
+
+_NARROWEST = 16
+
+
+class GrainNet(nn.Module):
+    """A generator of photographs of any size, with per-pixel normalisation and a map of noise at each scale.
+
+    The noise gives texture its randomness, so the code can spend itself on content. Both travel in
+    the latent vector, the code first, so the generator is a function of its inputs alone.
+
+    Args:
+        shape: ``[channels, height, width]``.
+        num_classes: How many labels it takes (classes or clusters); 0 for none.
+        latent_dim: The width of the code.
+        hidden: Units in each of the two layers before the first feature map.
+        width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 16.
+        grown: How many of the last doublings only add detail to an enlarged picture. `enlarged` sets this.
+
+    Attributes:
+        code_dim: The width of the code.
+        latent_dim: The width of the whole input.
+    """
+
+    def __init__(
+        self,
+        shape: list[int],
+        num_classes: int = 0,
+        latent_dim: int = 32,
+        hidden: int = 256,
+        width: int = 128,
+        grown: int = 0,
+    ) -> None:
+        super().__init__()
+        count, self.first_map = doublings("GrainNet", shape, start=4)
+        require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
+        if not 0 <= grown < count:
+            raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
+        self.shape, self.code_dim = list(shape), latent_dim
+        self.init_args = dict(
+            shape=self.shape, num_classes=num_classes, latent_dim=latent_dim, hidden=hidden, width=width, grown=grown
+        )
+        self.noise_sizes = [0, *(math.prod(self.first_map) * 4**i for i in range(1, count))]
+        self.latent_dim = latent_dim + sum(self.noise_sizes)
+        self.embed = nn.Linear(latent_dim, hidden)
+        nn.init.kaiming_normal_(self.embed.weight, nonlinearity="linear")  # the code and the label start equally strong
+        self.classes = nn.Embedding(num_classes, hidden) if num_classes else None
+        self.project = nn.Sequential(
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
+        )
+        channels = [width, *(max(min(width, _NARROWEST), width >> i) for i in range(count))]
+        self.stages = nn.ModuleList(_Stage(a, b, noisy=i > 0) for i, (a, b) in enumerate(pairwise(channels)))
+        self.outs = nn.ModuleList(nn.Conv2d(c, shape[0], 3, padding=1) for c in channels[-1 - grown :])
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        code, *noises = latents.split([self.code_dim, *self.noise_sizes], dim=1)
+        x = self.project(with_labels(self.embed(code), self.classes, labels))
+        x, maps = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), []
+        for stage, noise in zip(self.stages, noises):
+            x = stage(x, noise)
+            maps.append(x)
+        first, *details = (out(functional.leaky_relu(x, 0.2)) for out, x in zip(self.outs, maps[-len(self.outs) :]))
+        logits = first.float()
+        for detail in details:
+            logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
+        return logits[..., : self.shape[1], : self.shape[2]].sigmoid()
+
+    def enlarged(self, factor: int) -> "GrainNet":
+        """A generator of pictures that are ``factor`` times as large. It starts by enlarging this one's."""
+        if factor < 2 or factor & (factor - 1):
+            raise InputError(f"a generator grows by a power of two, not by {factor}.")
+        channels, height, width = self.shape
+        arguments: dict = self.init_args | {"shape": [channels, height * factor, width * factor]}
+        arguments["grown"] += factor.bit_length() - 1
+        larger = GrainNet(**arguments)
+        for parameter in larger.outs.parameters():
+            nn.init.zeros_(parameter)
+        larger.load_state_dict(self.state_dict(), strict=False)
+        return larger
+
+
+class _Stage(nn.Module):
+    """Normalises each pixel, adds noise, and doubles the size through a convolution."""
+
+    def __init__(self, channels: int, out_channels: int, noisy: bool) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(0.1 * torch.randn(channels)) if noisy else None
+        self.conv = nn.Conv2d(channels, out_channels, 3, padding=1)
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        pixels = functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2])
+        if self.gain is not None:
+            pixels = torch.addcmul(pixels, noise.reshape(*pixels.shape[:3], 1).to(pixels), self.gain.to(pixels))
+        return doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv)
+
+
+def doubled_convolution(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """A 3 x 3 convolution of ``x`` with every pixel doubled, in four ninths of the arithmetic.
+
+    Each output sees only 2 x 2 different pixels, so this is a transposed convolution with sums of the weights.
+    """
+    w = functional.pad(conv.weight, (1, 1, 1, 1))
+    w = (w[..., 1:, 1:] + w[..., :-1, 1:] + w[..., 1:, :-1] + w[..., :-1, :-1]).flip(2, 3).transpose(0, 1)
+    return functional.conv_transpose2d(x, w.contiguous(memory_format=torch.channels_last), conv.bias, 2, 1)
