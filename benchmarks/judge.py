@@ -36,7 +36,9 @@ class Judge(nn.Module):
 
     def label_agreement(self, model: Model) -> float:
         classes, each = range(len(model.domain.classes)), self.samples // 10
-        agreed = [self.classify(self.features(model.stream(each, c, c))).argmax(1) == c for c in classes]
+        agreed = [
+            self.classify(self.features(model.stream(each, c, model.domain.classes[c]))).argmax(1) == c for c in classes
+        ]
         return torch.cat(agreed).double().mean().item()
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ steps: 15000
 batch_size: 64
 real_batch_size: 128
 clusters: 160
+smallest_class: 8
 lr: 0.002
 generator:
   class_path: mmdgen.nets.ConvNet

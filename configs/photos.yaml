@@ -5,6 +5,7 @@ batch_size: 32
 real_batch_size: 384
 problems_per_step: 4
 clusters: 20
+smallest_class: 8
 flips: auto
 fallback_size: 64
 lr: 0.005

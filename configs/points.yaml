@@ -4,6 +4,7 @@ steps: 6000
 batch_size: 256
 real_batch_size: 256
 clusters: 48
+smallest_class: 8
 lr: 0.01
 generator:
   class_path: mmdgen.nets.MLP

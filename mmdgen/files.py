@@ -2,28 +2,77 @@
 
 import csv
 import os
+import re
+import secrets
+import shlex
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+PARTIAL = ".*.partial*"
+"""Matches the files that `replacing` leaves behind if its process is killed."""
+
+_PAUSES = (0.01, 0.05, 0.2, 0.5)  # seconds
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a hidden path beside ``path``, which replaces it once the block has succeeded."""
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a hidden path beside ``path``, which replaces it once the block has succeeded.
+
+    Each call has a path of its own, so of several writers one wins whole. The new file keeps the
+    old one's permissions, or is for its owner alone if it is ``private``.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.stem}.partial{path.suffix}")
+    partial = path.with_name(f".{secrets.token_hex(6)}.partial{path.suffix}")
     try:
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
+        if path.exists() and not private:
+            partial.chmod(path.stat().st_mode & 0o777 | 0o600)
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses while another program has the target open, which a virus scanner does only briefly."""
+    for pause in _PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    source.replace(target)
+
+
+def private_folder(path: Path) -> Path:
+    """Create a folder if need be, and close it to other users."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    return path
+
+
+def is_private(path: Path) -> bool:
+    """Whether other users are kept from reading a file or folder, by it or by a folder above it."""
+    path = path.resolve()
+    return not (path.stat().st_mode & 0o004 and all(parent.stat().st_mode & 0o001 for parent in path.parents))
+
+
+def as_command(*words: str | os.PathLike) -> str:
+    """Words as this system's shell needs them typed."""
+    texts = [os.fspath(word) for word in words]
+    if sys.platform != "win32":
+        return shlex.join(texts)
+    return " ".join(text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"' for text in texts)
+
+
+def write_text(path: Path, text: str, private: bool = False) -> None:
     """Replace a UTF-8 text file."""
-    with replacing(path) as partial:
+    with replacing(path, private) as partial:
         partial.write_text(text, encoding="utf-8")
 
 

@@ -86,6 +86,13 @@ def test_a_users_point_cloud_gets_its_modes_and_their_weights_in_its_own_units()
         (["--size", "32"], "size is for images"),
         (["--clusters", "0"], "clusters must be positive"),
         (["--batch_size", "4"], "needs 2 samples for each of 8"),
+        (["--batch_size", "1000000000"], "batch_size is 1,000,000,000, past the limit of 100,000"),
+        (["--clusters", "1000000"], "past the limit"),
+        (["--generator.latent_dim", "1000000000"], "generator.latent_dim is"),
+        (["--generator.width", "1000000"], "past the limit"),
+        (["--generator.width", "16000"], "parameters, past the limit"),
+        (["--head", "nystrom", "--head.num_landmarks", "99999"], "past the limit"),
+        (["--flips", "true"], "flips are for images"),
         (["--lr"], "--lr needs a value"),
         (["--config", "nothing"], "neither a file nor a preset"),
         (["--config", "typo.yaml"], "learning_rate"),
@@ -231,6 +238,12 @@ def test_paths_that_look_like_numbers_stay_as_typed(workdir):
     assert train("--data", "0123", "--init", "2024.10", "--cache_dir", "0x10", "--out", "1_0", "--steps", 1) == 0
     assert train("--out", "1_0", "--steps", 2) == 0
     assert {path.name for path in workdir.iterdir()} == {"0123", "mine.yaml", "2024.10", "1e3", "0x10", "1_0"}
+
+
+@pytest.mark.parametrize("command", ["eval ring --data ring -n", "flow --config gaussians --particles"])
+def test_other_commands_refuse_a_billion(command, capsys):
+    assert mmdgen(*command.split(), 10**9) == 2
+    assert "past the limit" in capsys.readouterr().err
 
 
 def test_tensorboard_gets_scalars_pictures_and_settings():

@@ -8,11 +8,13 @@ import lzma
 import shutil
 from pathlib import Path
 
+import icc
 import numpy as np
 import pytest
 import torch
 import yaml
 from commands import mmdgen, state
+from PIL import Image
 
 from mmdgen import load
 
@@ -87,3 +89,13 @@ def test_other_pretrained_weights_cannot_take_over_a_run(monkeypatch, capsys):
 def test_a_stored_flow_config_runs(workdir):
     assert mmdgen("flow", "--config", FORMATS / "v1/flow.yaml", "--out", "flow") == 0
     assert (workdir / "flow/summary.json").exists()
+
+
+def test_a_stored_run_resumes_on_pictures_that_are_now_read_correctly(capsys):
+    run = unpack("v1/photos")
+    with Image.open(run / "pictures/0.png") as picture:  # version 1 ignored the profile, so its digest is the same
+        picture.copy().save(run / "pictures/0.png", icc_profile=icc.wide_gamut())
+    shutil.move(run / "pictures", "pictures")
+    assert mmdgen("train", "--out", "run", "--steps", 4) == 0
+    assert mmdgen("train", "--out", "run", "--steps", 5) == 0
+    assert "resuming from step 4" in capsys.readouterr().out

@@ -12,7 +12,8 @@ from mmdgen import InputError
 from mmdgen.cli.main import main
 from mmdgen.data import ArrayDataModule
 from mmdgen.formats import model_file
-from mmdgen.metrics import ImageScorer, scores
+from mmdgen.metrics import scores
+from mmdgen.metrics.reports import ImageScorer
 from mmdgen.nets import ConvNet, Model
 from mmdgen.run import evaluate
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import mmdgen
 from mmdgen import InputError
 from mmdgen.formats import model_file
-from mmdgen.nets import MLP, ConvNet, Edges, Model, PhotoNet, Timm
+from mmdgen.nets import MLP, ConvNet, Edges, GrainNet, Model, PhotoNet, Timm
 from mmdgen.nets.domain import Domain
 from mmdgen.resources import shipped
 
@@ -25,9 +25,10 @@ def model():
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (1, 28, 28), (3, 32, 32), (3, 45, 30), (3, 128, 128), (1, 8, 8)])
-@pytest.mark.parametrize("kind, options", [(ConvNet, {}), (ConvNet, {"blocks": 1}), (PhotoNet, {})])
+@pytest.mark.parametrize("kind, options", [(ConvNet, {}), (ConvNet, {"blocks": 1}), (PhotoNet, {}), (GrainNet, {})])
 def test_an_image_generator_makes_any_size_sample_by_sample(shape, kind, options):
-    generator, latents = kind(shape, latent_dim=48, hidden=16, **options), torch.randn(3, 48)
+    generator = kind(shape, latent_dim=48, hidden=16, **options)
+    latents = torch.randn(3, generator.latent_dim)
     images = generator(latents)
     assert images.shape == (3, *shape)
     torch.testing.assert_close(generator(latents[:1]), images[:1])
@@ -46,8 +47,8 @@ def test_a_sample_depends_on_the_seed_and_its_position_alone(model):
 def test_a_class_by_name_or_number(model):
     numbers = [model.domain.class_number(label) for label in ("7", "cat", "Cat", 1, "1", np.int64(0))]
     assert numbers == [0, 1, 1, 1, 1, 0]
-    for label in (7, -1, "dog"):
-        with pytest.raises(InputError, match="0 7, 1 Cat"):
+    for label in (8, -1, "dog"):
+        with pytest.raises(InputError, match="7, 1 Cat"):
             model.sample(1, label=label)
 
 
@@ -63,7 +64,7 @@ def test_a_saved_model_gives_the_same_samples_and_can_be_trained(model, half, to
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda h: h.update(format_version=2), "format version 2"),
+        (lambda h: h.update(format_version=3), "format version 3"),
         (lambda h: h.pop("format_version"), "not written by mmdgen"),
         (lambda h: h.pop("domain"), "does not fit"),
         (lambda h: h["domain"].update(mean=[]), "contradicts itself"),
@@ -142,3 +143,15 @@ def test_a_timm_encoder_from_a_local_file(name, size, stages, tmp_path):
         Timm(name, size, [99], weights=str(weights))
     with pytest.raises(InputError, match="no weights file"):
         Timm(name, weights="absent.safetensors")
+
+
+def test_a_number_is_a_name_where_the_classes_are_numbered():
+    domain = Domain([1], [], "float32", [0], [1], sorted(map(str, range(1, 13))), [1 / 12] * 12)
+    assert [domain.classes[domain.class_number(label)] for label in (2, "2", np.int8(12), "02")] == [
+        "2",
+        "2",
+        "12",
+        "2",
+    ]
+    with pytest.raises(InputError, match="no class 0"):
+        domain.class_number(0)

@@ -5,6 +5,7 @@ import json
 
 from mmdgen.cli.sample import open_model
 from mmdgen.metrics.networks import STANDARD
+from mmdgen.metrics.reports import PUBLISHED_SAMPLES
 from mmdgen.run.evaluate import evaluate
 
 
@@ -14,15 +15,21 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(scores, indent=2))
         return
-    network = scores["network"]
-    labels = {key: key.replace("_", " ") for key in scores["generated"]}
+    network, generated, held_out = scores["network"], scores["generated"], scores["held_out"]
+    labels = {key: key.replace("_", " ") for key in generated}
     if network:
-        labels |= {key: f"{key} ({network})" for key in ("frechet", "kid", "precision", "recall")}
-        labels |= {"frechet": "FID", "kid": "KID"} if network == STANDARD else {}
+        name = "standard Inception" if network == STANDARD else network
+        labels |= {key: f"{key} ({name})" for key in ("frechet", "kid", "precision", "recall")}
+        if network == STANDARD and generated["samples"] == PUBLISHED_SAMPLES:
+            labels["frechet"] = "FID"
     width = max(map(len, labels.values()))
     print(f"{'':<{width}}{'generated':>12}{'held-out real':>16}")
     for key, label in labels.items():
         style = "d" if key == "samples" else ".4g"
-        print(f"{label:<{width}}{scores['generated'][key]:>12{style}}{scores['held_out'][key]:>16{style}}")
-    if scores["generated"]["samples"] != scores["held_out"]["samples"]:
+        print(f"{label:<{width}}{generated[key]:>12{style}}{format(held_out[key], style) if held_out else '-':>16}")
+    print(f"Each is compared with {scores['references']:,} training samples.")
+    if held_out and generated["samples"] != held_out["samples"]:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")
+    copying = scores["copying"]
+    where = f", above all in {', '.join(map(repr, copying['classes']))}" if copying["classes"] else ""
+    print(f"The model COPIES the data{where}." if copying["found"] else "It makes no more copies than chance allows.")

@@ -11,7 +11,7 @@ from mmdgen.cli import process
 from mmdgen.errors import InputError, Interrupted, TrainingError
 from mmdgen.resources import DATA_SETS, TOYS, shipped
 
-_SOURCE = "a data set's name, a folder of images or a .npy file"
+_SOURCE = "a data set's name, a folder or .zip of images, or a .npy, .npz or .pt file"
 _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, or a class path
@@ -46,9 +46,12 @@ def build_parser() -> argparse.ArgumentParser:
     sample = command("sample", "draw samples from a model")
     sample.add_argument("-n", type=int, help="how many (default: 64 images or 2,000 points)")
     sample.add_argument(
-        "--out", default="samples.png", help="grid.png, DIR/, FILE.npy or walk.gif (default: samples.png)"
+        "--out",
+        default="samples.png",
+        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz or .pt (default: samples.png)",
     )
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
+    sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")
     sample.add_argument("--truncation", type=float, default=1.0, help="below 1, cleaner and less varied (try 0.7)")
 
     evaluate = command("eval", "score a model, beside what held-out real data scores")

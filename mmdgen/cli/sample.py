@@ -19,5 +19,5 @@ def open_model(args: argparse.Namespace) -> Model:
 def run(args: argparse.Namespace) -> None:
     device = choose_device(args.device)
     options = {"seed": args.seed, "label": args.label, "truncation": args.truncation}
-    n = write_samples(open_model(args).to(device), args.out, args.n, **options)
+    n = write_samples(open_model(args).to(device), args.out, args.n, args.overwrite, **options)
     print(f"wrote {n:,} sample{'s' * (n > 1)} to {args.out}")

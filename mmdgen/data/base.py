@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from mmdgen.data.fitting import ImageFit
-from mmdgen.data.partition import Partition, split_rows
+from mmdgen.data.partition import Partition
 from mmdgen.data.samples import Samples
+from mmdgen.data.splitting import count_different, split_rows
 from mmdgen.data.symmetry import is_mirror_symmetric
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.domain import Domain
@@ -65,7 +66,7 @@ class DataModule(lightning.LightningDataModule):
         self.batch_size, self.seed = batch_size, seed
         self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
         self.flips, self.image_fit = flips, ImageFit()
-        self.class_order: list[str] = []
+        self.class_order: list[str] = []  # if set, the only classes that are used
 
     def load(self) -> Samples:
         """Read the data. An instance calls this once."""
@@ -83,10 +84,8 @@ class DataModule(lightning.LightningDataModule):
     @functools.cached_property
     def samples(self) -> Samples:
         """The data, loaded, checked and fitted."""
-        samples = self._loaded.with_class_order(self.class_order)
-        if samples.values.ndim <= 2:
-            return samples
-        return dataclasses.replace(samples, values=self.image_fit.apply(samples.values))
+        samples = self._loaded.with_classes(self.class_order)
+        return samples if samples.values.ndim <= 2 else self.image_fit.apply(samples)
 
     @functools.cached_property
     def units(self) -> Domain:
@@ -110,15 +109,18 @@ class DataModule(lightning.LightningDataModule):
         return bool(self.partition.train.max() >= len(self.samples.values))
 
     def _split(self) -> Partition:
-        train, held_out = split_rows(self.samples)
-        if not self.conditional:
-            return Partition(train, held_out, np.zeros_like(train))
-        if self.samples.labels is None:
+        if self.conditional and self.samples.labels is None:
             raise InputError("a conditional generator needs labels: class subfolders, or a data set that has them.")
-        labels = self.samples.labels[train].astype(np.int64)
-        if empty := set(range(len(self.samples.classes))) - set(labels.tolist()):
+        train, held_out = split_rows(self.samples, self.stream)
+        labels = self.class_numbers(train)
+        if self.conditional and (empty := set(range(len(self.samples.classes))) - set(labels.tolist())):
             raise InputError(f"class {self.samples.classes[min(empty)]!r} has no training samples.")
         return Partition(train, held_out, labels)
+
+    def class_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """The class of each row if the data is conditional, and otherwise 0."""
+        labels = self.samples.labels
+        return labels[rows % len(labels)].astype(np.int64) if self.conditional and labels is not None else 0 * rows
 
     @property
     def domain(self) -> Domain:
@@ -166,16 +168,26 @@ class DataModule(lightning.LightningDataModule):
         order = model.classes if classes != model.classes and set(classes) == set(model.classes) else data.class_order
         return data.configured(conditional=conditional, clusters=max(1, labels), class_order=order)
 
+    def small_classes(self, smallest: int) -> dict[str, int]:
+        """The classes that have fewer than ``smallest`` different samples, and how many each has."""
+        samples, found = self.samples, {}
+        for number, name in enumerate(samples.classes):
+            rows = np.flatnonzero(samples.labels == number)
+            if (count := count_different(samples, rows, smallest, self.stream)) < smallest:
+                found[name] = count
+        return found
+
     def summary(self) -> str:
         """Such as ``70,000 grey images of 28x28 in 10 classes``."""
-        count, shape = len(self.samples.values), self.units.shape
+        samples, shape = self.samples, self.units.shape
+        count = len(samples.values) if samples.labels is None else np.count_nonzero(samples.labels >= 0)
         classes = f" in {len(self.domain.classes)} classes" if self.conditional else ""
+        if not self.units.is_images:
+            return f"{count:,} points with {shape[0]} column{'s' * (shape[0] > 1)}{classes}"
+        changes = f" ({samples.changes})" if samples.changes else ""
         mirrored = ", and their mirror images" if self.has_mirror_images else ""
-        if self.units.is_images:
-            return (
-                f"{count:,} {'grey' if shape[0] == 1 else 'colour'} images of {shape[2]}x{shape[1]}{classes}{mirrored}"
-            )
-        return f"{count:,} points with {shape[0]} column{'s' * (shape[0] > 1)}{classes}"
+        kind = "grey" if shape[0] == 1 else "colour"
+        return f"{count:,} {kind} images of {shape[2]}x{shape[1]}{changes}{classes}{mirrored}"
 
     def rows(self, index: np.ndarray) -> Tensor:
         """Some rows, on the CPU and in the network's units. Those past the last are the mirror images."""
@@ -185,8 +197,9 @@ class DataModule(lightning.LightningDataModule):
             return torch.from_numpy(self.units.standardise(values))
         if mirrored.any():
             values[mirrored > 0] = values[mirrored > 0, :, ::-1]
-        stored = torch.from_numpy(np.asarray(values, self.units.dtype)).reshape(*values.shape[:3], -1)
-        return stored.permute(0, 3, 1, 2) / (255 if stored.dtype == torch.uint8 else 1)
+        black, white = self.samples.value_range
+        images = torch.from_numpy(np.ascontiguousarray(values, np.float32)).reshape(*values.shape[:3], -1)
+        return images.sub_(black).div_(white - black).permute(0, 3, 1, 2)
 
     def stream(self, index: np.ndarray, size: int = 128) -> Iterator[Tensor]:
         """`rows`, ``size`` at a time."""

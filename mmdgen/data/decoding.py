@@ -1,18 +1,44 @@
 """One picture file to pixels, as a viewer would show it."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
+
+from mmdgen.data import depth
 
 MAX_PIXELS = 150_000_000
+
+Opener = Callable[[], IO[bytes]]
+Size = tuple[int, int]  # height and width
 
 # EPS would run Ghostscript, and Pillow only recognises the others without decoding them.
 _NOT_PICTURES = {"EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF", "IPTC"}
 _NEED_A_PLUGIN = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+_USUAL_METADATA, _MAX_METADATA = 2**20, 2**26  # bytes in one chunk of a PNG: Pillow's limit, and ours
+
+
+@dataclass
+class Decoded:
+    """A picture at the size that was asked for.
+
+    Attributes:
+        pixels: ``(h, w, 3)``. They are bytes, or for a deeper file floats in which its format's white is 1.
+        own_size: Its size in the file, upright.
+        levels: For a deeper file, its least and greatest value before it was resized.
+        corrected: Whether it needed more than Pillow's plain reading.
+    """
+
+    pixels: np.ndarray
+    own_size: Size
+    levels: depth.Levels | None = None
+    corrected: bool = False
 
 
 @functools.cache
@@ -27,48 +53,134 @@ def picture_suffixes() -> set[str]:
     return {suffix for suffix, name in known if name in _formats() or name == "MPO"} | _NEED_A_PLUGIN
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
+@contextlib.contextmanager
+def reading_pictures() -> Iterator[None]:
+    """For a block, let PNGs hold much metadata, and silence Pillow's warnings about files that are reported anyway."""
+    before, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA  # type: ignore[assignment]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        PngImagePlugin.MAX_TEXT_CHUNK = before
+
+
+@contextlib.contextmanager
+def _open(opener: Opener) -> Iterator[Image.Image]:
     # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
-    with path.open("rb") as file, Image.open(file, formats=_formats()) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} pixels is past the limit of {MAX_PIXELS:,}")
-        yield image
+    with opener() as file:
+        if not file.read(1):
+            raise ValueError("empty")
+        with Image.open(file, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width} x {image.height} pixels is past the limit of {MAX_PIXELS:,}")
+            yield image
 
 
-def upright_size(path: Path) -> tuple[int, int] | None:
-    """A picture's (height, width), from its header. None if that cannot be read."""
+def upright_size(opener: Opener) -> Size | None:
+    """A picture's size, from its header. None if that cannot be read."""
+    with contextlib.suppress(Exception), _open(opener) as image:  # `decode` reports it
+        turned = image.width != image.height and image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+        return image.size if turned else image.size[::-1]
+    return None
+
+
+def decode(opener: Opener, size: Size) -> Decoded | str:
+    """A picture that covers ``size`` and is cropped to it, or the reason why there is none."""
     try:
-        with _open(path) as image:
-            turned = image.width != image.height and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            return image.size if turned and image.format != "TIFF" else image.size[::-1]
-    except Exception:  # `decode` reports it
-        return None
-
-
-def decode(path: Path, size: tuple[int, int]) -> np.ndarray | str:
-    """RGB pixels of shape ``(*size, 3)``, or the reason why there are none."""
-    try:
-        with _open(path) as image:
+        with _open(opener) as image:
+            stored, wide = image.size, depth.has_wide_channels(image)
             image.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
-            ImageOps.exif_transpose(image, in_place=True)
-            return fit_picture(image, size)
+            upright, bad_exif = _upright(image)
+            own = stored if (upright.width > upright.height) == (stored[0] > stored[1]) else stored[::-1]
+            if wide:
+                with _open(opener) as again:
+                    levels = depth.join_bytes(upright, _upright(depth.for_low_bytes(again))[0])
+            elif image.mode[0] in "IF":
+                levels = depth.grey_levels(upright)
+            else:
+                profile, long_text = _colour_profile(image), _has_long_text(image)
+                return Decoded(
+                    _fit_bytes(upright, size, profile), own[::-1], None, bool(profile or bad_exif or long_text)
+                )
+            pixels = np.broadcast_to(fit_levels(levels, size), (*size, 3))
+            return Decoded(pixels, own[::-1], depth.Levels(levels.min(), levels.max(), image.mode == "F"), True)
     except Image.UnidentifiedImageError:
-        return "empty" if path.stat().st_size == 0 else "not in a format that Pillow reads"
+        return "not in a format that Pillow reads"
     except Exception as error:  # each decoder has its own errors for a damaged file
         return str(error) or type(error).__name__
 
 
-def fit_picture(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    """Lay a picture over white, shrink it to cover ``size`` (height, width), and crop the centre."""
-    if image.mode[0] in "IF":  # convert() would clip these, not scale them
-        levels = np.asarray(image) / (1 if image.mode == "F" else 65535)
-        if not (levels.min() >= 0 and levels.max() <= 1):
-            raise ValueError("its 32-bit values have no known range; save it with 8 or 16 bits")
-        image = Image.fromarray((levels * 255).round().astype(np.uint8))
+def fit_picture(image: Image.Image, size: Size) -> np.ndarray:
+    """Lay an 8-bit picture over white, shrink it to cover ``size``, and crop the centre. The result is RGB."""
+    return _fit_bytes(image, size, None)
+
+
+def fit_levels(levels: np.ndarray, size: Size) -> np.ndarray:
+    """The same for floats ``(h, w, channels)``."""
+    planes = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in np.moveaxis(levels, 2, 0))
+    return np.stack([_resized(plane, size) for plane in planes], axis=2)
+
+
+def _fit_bytes(image: Image.Image, size: Size, profile: bytes | None) -> np.ndarray:
+    grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image if image.mode == "RGB" else image.convert("RGB")
-    if image.size != size[::-1]:
-        image = ImageOps.fit(image, size[::-1], Image.Resampling.LANCZOS)
-    return np.asarray(image)
+    mode = "L" if grey else "CMYK" if profile and image.mode == "CMYK" else "RGB"
+    image = _resized(image if image.mode == mode else image.convert(mode), size)
+    if profile and (transform := _to_srgb(profile, mode)):
+        pixels = np.asarray(image)
+        grey = grey or (mode == "RGB" and bool((pixels == pixels[..., :1]).all()))  # rounding must not tint it
+        image = transform.apply(image).convert("L" if grey else "RGB")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _resized(image: Image.Image, size: Size) -> Image.Image:
+    return image if image.size == size[::-1] else ImageOps.fit(image, size[::-1], Image.Resampling.LANCZOS)
+
+
+def _orientation(image: Image.Image) -> object:
+    """None if the metadata is damaged, which does not make the picture so."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # whatever the garbage leads the parser to
+        return None
+
+
+def _upright(image: Image.Image) -> tuple[Image.Image, bool]:
+    """The picture turned as its metadata says, and whether that could not be read."""
+    image.load()
+    orientation = _orientation(image)
+    if orientation not in (None, 1):
+        with contextlib.suppress(Exception):  # it turns the picture first, and may then fail to rewrite the metadata
+            ImageOps.exif_transpose(image, in_place=True)
+    return image, orientation is None
+
+
+def _has_long_text(image: Image.Image) -> bool:
+    return any(isinstance(value, str | bytes) and len(value) > _USUAL_METADATA for value in image.info.values())
+
+
+def _colour_profile(image: Image.Image) -> bytes | None:
+    profile = image.info.get("icc_profile")
+    return profile if isinstance(profile, bytes) and not _is_srgb(profile) else None
+
+
+@functools.lru_cache(64)
+def _is_srgb(profile: bytes) -> bool:
+    """A damaged profile counts as sRGB, as it does in a viewer."""
+    try:
+        name = ImageCms.getProfileDescription(io.BytesIO(profile)).strip()
+    except ImageCms.PyCMSError:
+        return True
+    return name in ("sRGB", "sRGB IEC61966-2.1")
+
+
+@functools.lru_cache(64)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if the profile is for another kind of picture. Without its cache, a transform can serve several threads."""
+    try:
+        flags = ImageCms.Flags.NOCACHE | ImageCms.Flags.BLACKPOINTCOMPENSATION
+        intent = ImageCms.Intent.RELATIVE_COLORIMETRIC
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB", intent, flags)
+    except ImageCms.PyCMSError:
+        return None

@@ -1,17 +1,21 @@
 """The size and the channels that images are brought to."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
-from mmdgen.data.decoding import fit_picture
+from mmdgen.data.decoding import Size, fit_levels, fit_picture
+from mmdgen.data.samples import Samples
 from mmdgen.errors import InputError
 
-MAX_SIZE = 512
+MIN_SIZE, MAX_SIZE = 8, 512
 DEFAULT_FALLBACK = 32
 MAX_OWN_SIZE = 64
-"""Images of one size keep it if no side is longer than this, or than the fallback."""
+"""Images of one size keep it if they have no more pixels than a square of this side, or of the fallback's."""
+
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -21,43 +25,66 @@ class ImageFit:
     Args:
         size: Height and width. By default, the images' own.
         channels: 1 or 3. By default, the images' own.
-        fallback: Without a ``size``, the side for images that are large or differ in size. With
-            neither, any size is kept.
+        fallback: Without a ``size``, the longer side for images that are large, and both sides for
+            those that differ in size. With neither, any size is kept.
     """
 
-    size: tuple[int, int] | None = None
+    size: Size | None = None
     channels: int | None = None
     fallback: int | None = None
 
     def __post_init__(self) -> None:
         for side in (*(self.size or ()), self.fallback):
-            if side is not None and not 8 <= side <= MAX_SIZE:
-                raise InputError(f"an image size must be from 8 to {MAX_SIZE} pixels, not {side}.")
+            if side is not None and not MIN_SIZE <= side <= MAX_SIZE:
+                raise InputError(f"an image size must be from {MIN_SIZE} to {MAX_SIZE} pixels, not {side}.")
 
     @classmethod
     def square(cls, size: int | None, fallback: int | None) -> "ImageFit":
         return cls(None if size is None else (size, size), None, fallback)
 
-    def size_for(self, own: tuple[int, int] | None) -> tuple[int, int]:
-        """The height and width for images that are all ``own``, or that differ if that is None."""
-        if self.size:
-            return self.size
-        if own and (self.fallback is None or 8 <= min(own) <= max(own) <= max(MAX_OWN_SIZE, self.fallback)):
-            return own
-        assert self.fallback is not None
-        return self.fallback, self.fallback
+    def size_for(self, own: Size | None) -> Size:
+        """The size for images of which most are ``own``, or that differ if that is None."""
+        if self.size or self.fallback is None:
+            return self.size or own or (DEFAULT_FALLBACK, DEFAULT_FALLBACK)
+        if own is None:
+            return self.fallback, self.fallback
+        is_small = own[0] * own[1] <= max(MAX_OWN_SIZE, self.fallback) ** 2 and max(own) <= MAX_SIZE
+        scale = max(1 if is_small else self.fallback / max(own), MIN_SIZE / min(own))
+        return min(MAX_SIZE, round(own[0] * scale)), min(MAX_SIZE, round(own[1] * scale))
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        """Images ``(n, h, w)`` or ``(n, h, w, c)`` as asked, and opaque. Unchanged if they already are."""
-        size, own_channels = self.size_for(values.shape[1:3]), values.shape[3] if values.ndim == 4 else 1
-        channels = self.channels or min(own_channels, 3)
-        if (size, channels) == (values.shape[1:3], own_channels):
-            return values
-        out = np.empty((len(values), *size, channels), np.uint8)
+    def apply(self, samples: Samples) -> Samples:
+        """Checked images as asked, opaque, and of their own dtype. Unchanged if they already are."""
+        values, (own_channels, *own) = samples.values, samples.shape
+        size, channels = self.size_for((own[0], own[1])), self.channels or min(own_channels, 3)
+        if (channels, *size) == samples.shape:
+            return samples
+        fitted = np.empty((len(values), *size, channels), values.dtype)
         for i, image in enumerate(values):
-            pixels = image if image.dtype == np.uint8 else (image * 255).round().astype(np.uint8)
-            fitted = fit_picture(
-                Image.fromarray(pixels.reshape(image.shape[:2]) if own_channels == 1 else pixels), size
-            )
-            out[i] = fitted if channels == 3 else np.asarray(Image.fromarray(fitted).convert("L"))[..., None]
-        return out
+            fitted[i] = _fit_one(image.reshape(*own, -1), size, channels, samples.value_range)
+        changes = samples.changes or count_changes({(own[0], own[1]): len(values)}, size)
+        fitted = fitted[..., 0] if values.ndim == 3 and channels == 1 else fitted
+        return replace(samples, values=fitted, changes=changes, corrected=samples.corrected or values.dtype != np.uint8)
+
+
+def count_changes(own_sizes: Mapping[Size, int], size: Size) -> str:
+    """Such as ``12 resized and 3 cropped``, given how many images there are of each size."""
+
+    def scale(own: Size) -> float:
+        return max(size[0] / own[0], size[1] / own[1])
+
+    resized = sum(count for own, count in own_sizes.items() if scale(own) != 1)
+    cropped = sum(count for own, count in own_sizes.items() if max(np.multiply(own, scale(own)) - size) > 0.5)
+    return " and ".join(f"{count:,} {verb}" for count, verb in [(resized, "resized"), (cropped, "cropped")] if count)
+
+
+def _fit_one(image: np.ndarray, size: Size, channels: int, value_range: tuple[float, float]) -> np.ndarray:
+    if image.dtype == np.uint8:
+        pixels = fit_picture(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), size)
+        return pixels if channels == 3 else np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    black, white = value_range
+    levels = (image.astype(np.float32) - black) / (white - black)
+    if image.shape[2] == 4:
+        levels = levels[..., :3] * levels[..., 3:] + 1 - levels[..., 3:]
+    levels = fit_levels(levels @ _LUMA if channels < levels.shape[2] else levels, size).clip(0, 1)
+    values = black + levels * (white - black)
+    return values if image.dtype.kind == "f" else values.round()

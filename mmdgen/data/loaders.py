@@ -16,7 +16,10 @@ class FirstBatch(DataModule):
         super().__init__(batch_size=len(values))
         if values.ndim > 2 and values.dtype != torch.uint8 and not (values.min() >= -1e-3 and values.max() <= 1 + 1e-3):
             raise InputError("the loader's images must be uint8, or floats in [0, 1]. Drop any Normalize.")
-        self.samples = Samples((values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy())
+        white = 255.0 if values.dtype == torch.uint8 else 1.0
+        self.samples = Samples(
+            (values.movedim(1, -1) if values.ndim == 4 else values).cpu().numpy(), value_range=(0.0, white)
+        )
 
 
 def to_network_units(values: Tensor, domain: Domain) -> Tensor:

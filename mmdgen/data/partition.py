@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmdgen.data.samples import Samples
-
 
 @dataclass(frozen=True)
 class Partition:
@@ -34,19 +32,3 @@ class Partition:
     def measured(self) -> np.ndarray:
         """The held-out rows, or the training rows if hardly any are held out."""
         return self.held_out if len(self.held_out) >= 2 else self.train
-
-
-def split_rows(samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """The training rows and the held-out rows, each shuffled, and the same for every seed.
-
-    Without a test split, a tenth is held out, up to 2,000 rows, but nothing from a class of
-    under 20 and nothing at all from under 100 rows.
-    """
-    order = np.random.default_rng(0).permutation(len(samples.values))
-    if samples.held_out:
-        held = order >= len(order) - samples.held_out
-    else:
-        held = np.arange(len(order)) < (min(len(order) // 10, 2000) if len(order) >= 100 else 0)
-        if samples.labels is not None:
-            held &= np.bincount(samples.labels)[samples.labels[order]] >= 20
-    return order[~held], order[held]

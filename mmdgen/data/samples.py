@@ -9,19 +9,25 @@ import numpy as np
 from mmdgen.errors import InputError
 from mmdgen.nets.domain import Domain
 
+_CHANNELS = (1, 3, 4)
+
 
 @dataclass
 class Samples:
     """What a data module loads.
 
     Args:
-        values: Points ``(n,)`` or ``(n, d)``, or images ``(n, h, w)`` or ``(n, h, w, c)`` as uint8
-            or as floats in [0, 1]. A memory map is read a batch at a time.
+        values: Points ``(n,)`` or ``(n, d)``, or images ``(n, h, w)`` or ``(n, h, w, c)`` or
+            ``(n, c, h, w)``: integers, or floats in [0, 1], [-1, 1] or [0, 255].
+            A memory map is read a batch at a time.
         labels: A class number for each row, if there are classes.
         classes: The name of each class number.
         held_out: How many of the last rows are a test split. With 0, some rows are picked.
         notes: Things that the user should hear about, such as files that were left out.
         name: What messages call the data.
+        changes: How many images were resized or cropped, in words.
+        corrected: Whether the values differ from those that version 1 of the checkpoint format took a digest of.
+        value_range: The values of black and of white. `checked` sets it, and ``channels_first``.
     """
 
     values: np.ndarray
@@ -30,6 +36,10 @@ class Samples:
     held_out: int = 0
     notes: list[str] = field(default_factory=list)
     name: str = "the data"
+    changes: str = ""
+    corrected: bool = False
+    value_range: tuple[float, float] = (0.0, 1.0)
+    channels_first: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,22 +50,28 @@ class Samples:
         return (row[2] if len(row) == 3 else 1, *row[:2])
 
     def checked(self) -> "Samples":
-        """The same samples with their classes named, or an `InputError` if they cannot be learned."""
-        check_values(self.values, self.name)
-        if all((chunk == self.values[0]).all() for _, chunk in chunks(self.values)):
+        """The samples with channels last and classes named, or an `InputError` if they cannot be learned."""
+        values, labels = self.values, self.labels
+        first = values.ndim == 4 and values.shape[1] in _CHANNELS and values.shape[3] not in _CHANNELS
+        values = np.moveaxis(values, 1, 3) if first else values
+        check_values(values, self.name)
+        if all((chunk == values[0]).all() for _, chunk in chunks(values)):
             raise InputError("the samples are all the same, so there is no distribution to learn.")
-        if self.labels is None:
-            return self
-        labels = np.asarray(self.labels)
-        if labels.shape != (len(self.values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
-            raise InputError(f"labels must be {len(self.values)} class numbers, one for each row.")
-        return replace(self, labels=labels, classes=self.classes or [str(n) for n in range(labels.max() + 1)])
+        checked = replace(self, values=values, channels_first=first)
+        if values.ndim > 2:
+            checked.value_range = _value_range(values, self.name)
+        if labels is not None:
+            checked.labels = labels = np.asarray(labels)
+            if labels.shape != (len(values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
+                raise InputError(f"labels must be {len(values)} class numbers, one for each row.")
+            checked.classes = self.classes or [str(number) for number in range(labels.max() + 1)]
+        return checked
 
-    def with_class_order(self, classes: list[str]) -> "Samples":
-        """The same samples with their classes numbered as in ``classes``, unless that is empty."""
+    def with_classes(self, classes: list[str]) -> "Samples":
+        """The samples with only these classes, in this order, unless there are none. Other rows get the label -1."""
         if not classes:
             return self
-        numbers = np.array([classes.index(name) for name in self.classes])
+        numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
         return replace(self, labels=numbers[self.labels], classes=classes)
 
     def describe(self) -> Domain:
@@ -63,7 +79,8 @@ class Samples:
         values = self.values
         shapes = list(self.shape), list(values.shape[1:])
         if values.ndim > 2:
-            return Domain(*shapes, "uint8" if values.dtype == np.uint8 else "float32")
+            dtype = "float32" if values.dtype.kind == "f" else values.dtype.name
+            return Domain(*shapes, dtype, value_range=list(self.value_range), channels_first=self.channels_first)
         origin = values[0].astype(np.float64)  # measuring from a row makes a constant column exactly 0
         mean = sum((chunk - origin).sum(0) for _, chunk in chunks(values)) / len(values)
         variance = sum(((chunk - origin - mean) ** 2).sum(0) for _, chunk in chunks(values)) / len(values)
@@ -88,16 +105,11 @@ def check_values(values: np.ndarray, source: str) -> None:
         raise InputError(
             f"{source} has shape {values.shape}. Points are (n,) or (n, d); images are (n, h, w) or (n, h, w, c)."
         )
-    if values.ndim == 4 and values.shape[3] not in (1, 3, 4):
-        raise InputError(
-            f"{source} has shape {values.shape}, but images are (n, h, w, c) with 1, 3 or 4 channels last. "
-            "If the channels come first, save array.transpose(0, 2, 3, 1)."
-        )
+    if values.ndim == 4 and values.shape[3] not in _CHANNELS:
+        raise InputError(f"{source} has shape {values.shape}, but images have 1, 3 or 4 channels, first or last.")
     if len(values) < 2:
         raise InputError(f"{source} has {len(values)} row(s), and a distribution needs at least 2.")
     images = values.ndim > 2
-    if images and values.dtype.kind != "f" and values.dtype != np.uint8:
-        raise InputError(f"{source} holds {values.dtype} images. Save them as uint8, or as floats in [0, 1].")
     if images and min(values.shape[1:3]) < 8:
         raise InputError(
             f"{source} has shape {values.shape}, which is read as images, but those need 8 pixels a side. "
@@ -108,11 +120,24 @@ def check_values(values: np.ndarray, source: str) -> None:
             rows = chunk.reshape(len(chunk), -1)
             if (bad := ~np.isfinite(rows).all(1)).any():
                 raise InputError(f"{source} has NaN or infinity, first in row {start + bad.argmax()}. Drop such rows.")
-            if images and (bad := ((rows < -1e-3) | (rows > 1 + 1e-3)).any(1)).any():
-                raise InputError(
-                    f"{source} holds float images, which must lie in [0, 1], but row {start + bad.argmax()} spans "
-                    f"{rows[bad.argmax()].min():g} to {rows[bad.argmax()].max():g}. Rescale them, or save uint8."
-                )
+
+
+def _value_range(images: np.ndarray, source: str) -> tuple[float, float]:
+    """The values that stand for black and for white."""
+    if images.dtype == np.uint8:
+        return 0.0, 255.0
+    low, high = float(images.min()), float(images.max())
+    if images.dtype.kind != "f":  # masks, bytes in a wider type, or a scanner's own range
+        return (0.0, 1.0 if high <= 1 else 255.0) if low >= 0 and high <= 255 else (low, high)
+    for black, white in [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]:
+        slack = 1e-3 * (white - black)
+        too_dark = white > 1 and high < white / 16
+        if black - slack <= low and high <= white + slack and not too_dark:
+            return black, white
+    raise InputError(
+        f"{source} holds float images from {low:g} to {high:g}, so it is not clear what is black and what is white. "
+        "Undo any normalisation, so that they span [0, 1], [-1, 1] or [0, 255]."
+    )
 
 
 def chunks(values: np.ndarray, size: int = 2**22) -> Iterator[tuple[int, np.ndarray]]:

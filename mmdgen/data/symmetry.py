@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from mmdgen.nets import Edges
 
-_FEWEST = 20
-_TELLING = 0.62  # the share of right answers above which mirror images count as different; chance is 0.5
+_FEWEST = 64
+_TELLING = 0.6  # the share of right answers above which mirror images count as different; chance is 0.5
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mmdgen import pictures
 from mmdgen.data.samples import check_values
-from mmdgen.data.sources.arrays import read_npy
+from mmdgen.data.sources.array_files import SUFFIXES, read_arrays
 from mmdgen.data.sources.toys import draw_toy
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError, require_positive
@@ -61,9 +61,9 @@ class Particles:
         rng = np.random.default_rng(seed)
         if self.data == "normal":
             return torch.from_numpy(rng.standard_normal((self.particles, 2)))
-        if not self.data.lower().endswith(".npy"):
+        if not self.data.lower().endswith(SUFFIXES):
             return torch.from_numpy(draw_toy(self.data, self.particles, seed)).double()
-        values = read_npy(Path(self.data).expanduser())
+        values = read_arrays(Path(self.data).expanduser())[0]
         check_values(values, f"'{self.data}'")
         if values.ndim > 2:
             raise InputError(f"'{self.data}' holds images, but a flow moves points.")

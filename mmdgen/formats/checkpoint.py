@@ -8,12 +8,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
-from mmdgen.formats.versions import CHECKPOINT_VERSION, MODEL_VERSION, check_version
+from mmdgen.formats.versions import CHECKPOINT_VERSION, check_version, upgrade_header
 from mmdgen.nets.backbones import weights_digest
 
 
@@ -45,10 +46,27 @@ def averaged_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
     return {key.removeprefix("averaged."): value for key, value in state.items() if key.startswith("averaged.")}
 
 
+def stored_partition(
+    state: dict[str, Any], labels: np.ndarray | None, count: int, test_rows: int
+) -> dict[str, np.ndarray]:
+    """The parts of a checkpoint's partition, for data of ``count`` rows with these class ``labels``."""
+    parts = {name: part.cpu().numpy() for name, part in state.items() if isinstance(part, Tensor)}
+    if "train" in parts:
+        return parts if state["rows"] == count else {}
+    order = np.random.default_rng(0).permutation(count)  # version 1 stored no rows, and split them by this rule
+    if test_rows:
+        held = order >= count - test_rows
+    else:
+        held = np.arange(count) < (min(count // 10, 2000) if count >= 100 else 0)
+        held &= True if labels is None else np.bincount(labels + 1)[labels[order] + 1] >= 20
+    parts |= {"train": order[~held], "held_out": order[held]}
+    return parts if len(parts.get("labels", parts["train"])) == len(parts["train"]) else {}
+
+
 def upgrade(checkpoint: Any, path: Path) -> None:
     """Check a checkpoint's versions, and bring it to the current one in place."""
     ours = checkpoint.get("mmdgen") if isinstance(checkpoint, dict) else None
-    check_version(ours.get("header") if isinstance(ours, dict) else None, "format_version", MODEL_VERSION, path)
+    upgrade_header(ours.get("header") if isinstance(ours, dict) else None, path)
     if "version" not in checkpoint["mmdgen"]:
         _from_version_1(checkpoint)
     check_version(checkpoint["mmdgen"], "version", CHECKPOINT_VERSION, path)
@@ -77,5 +95,6 @@ def _from_version_1(checkpoint: dict[str, Any]) -> None:
         "version": 2,
         "header": old["header"],
         "holds_positions": [False] * len(old["scaling"]),
-        "partition": {"labels": labels},  # the rows were split by a fixed rule
+        "partition": {"labels": labels},  # `stored_partition` adds the rows
+        "upgraded": True,
     }

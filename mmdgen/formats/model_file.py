@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
 from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint
-from mmdgen.formats.versions import MODEL_VERSION, check_version
+from mmdgen.formats.versions import MODEL_VERSION, upgrade_header
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.grain import GrainNet
@@ -117,7 +118,7 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {}).get("mmdgen", "null"))
-            check_version(header, "format_version", MODEL_VERSION, path)
+            upgrade_header(header, path)
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, json.JSONDecodeError) as error:
         raise InputError(f"'{path}' is truncated, or is not a safetensors file ({error}).") from None
@@ -126,7 +127,8 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
     columns = 0 if domain.is_images else domain.shape[0]
     if (
-        domain.dtype not in ("uint8", "float32", "float64")
+        np.dtype(domain.dtype).kind not in "fiub"
+        or len(domain.value_range) != 2
         or math.prod(domain.shape) != math.prod(domain.row_shape)
         or (len(domain.mean), len(domain.scale)) != (columns, columns)
         or arguments.get("shape", domain.shape) != domain.shape

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmdgen.errors import InputError
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 CHECKPOINT_VERSION = 2
 CONFIG_VERSION = 1
 
@@ -17,3 +17,12 @@ def check_version(header: Any, key: str, newest: int, path: Path) -> None:
         raise InputError(f"'{path}' was not written by mmdgen: it has no mmdgen header.")
     if version > newest:
         raise InputError(f"'{path}' has format version {version}; this mmdgen reads {newest}. Upgrade mmdgen.")
+
+
+def upgrade_header(header: Any, path: Path) -> None:
+    """Check the version of a model's header, and bring it to the current one in place."""
+    check_version(header, "format_version", MODEL_VERSION, path)
+    domain = header.get("domain")
+    if header["format_version"] == 1 and isinstance(domain, dict):
+        domain["value_range"] = [0.0, 255.0 if domain.get("dtype") == "uint8" else 1.0]
+    header["format_version"] = MODEL_VERSION

@@ -1,10 +1,11 @@
-"""Writing a model's samples: a grid, a folder of PNGs, an array or a latent walk."""
+"""Writing a model's samples: a grid, a folder or an archive of PNGs, an array or a latent walk."""
 
 import math
 import os
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -12,57 +13,103 @@ from PIL import Image
 
 from mmdgen import pictures
 from mmdgen.errors import InputError
-from mmdgen.files import replacing
 from mmdgen.formats.model_file import is_built_in
+from mmdgen.formats.outputs import output_file
 from mmdgen.nets import Model
 
 # The most samples in one picture, for images and for points. Folders and arrays have no limit.
 _GRID_LIMITS, _WALK_LIMITS = (4096, 1_000_000), (256, 10_000)
+_MAX_PT_NUMBERS = 10**9  # torch.save needs them all in memory
+_PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 _WALK_FRAMES, _WALK_STOPS = 72, 3
 
 
-def write_samples(model: Model, target: str, n: int | None = None, **options: Any) -> int:
+def write_samples(model: Model, target: str, n: int | None = None, overwrite: bool = False, **options: Any) -> int:
     """Write samples in the form that the name of ``target`` asks for, and return how many there were.
 
-    ``options`` are those of `Model.sample`.
+    Args:
+        overwrite: Replace files that were not written here.
+        options: Those of `Model.sample`.
     """
-    out = Path(target).expanduser()
-    images, suffix = model.domain.is_images, out.suffix.lower()
-    n = (64 if images else 2000) if n is None else n
+    out, images = Path(target).expanduser(), model.domain.is_images
+    n, suffix = (64 if images else 2000) if n is None else n, out.suffix.lower()
     batches = model.stream(n, **options)
     if target.endswith(("/", os.sep)) or out.is_dir() or not suffix:
-        _write_folder(model, batches, n, out)
-    elif suffix == ".npy":
-        _write_array(model, batches, n, out)
-    elif suffix in (".png", ".jpg", ".jpeg", ".webp", ".gif"):
-        if n > (limit := (_WALK_LIMITS if suffix == ".gif" else _GRID_LIMITS)[not images]):
-            raise InputError(f"one {suffix} holds at most {limit:,} samples. Write more to a folder or a .npy file.")
+        _write_folder(_as_files(model, batches, n), out, overwrite)
+        return n
+    if suffix not in (*_PICTURES, ".gif", ".npy", ".npz", ".pt", ".zip"):
+        raise InputError(
+            f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, .npz, .pt, .zip, or a folder that ends in /."
+        )
+    limits = _WALK_LIMITS if suffix == ".gif" else _GRID_LIMITS if suffix in _PICTURES else None
+    limit = limits[not images] if limits else _MAX_PT_NUMBERS // math.prod(model.domain.shape) if suffix == ".pt" else n
+    if n > limit:
+        raise InputError(f"one {suffix} holds at most {limit:,} samples. Write more to a folder or a .npy file.")
+    with output_file(out, overwrite) as path:
         if suffix == ".gif":
-            pictures.save_animation(_walk(model, n, **options), out)
+            pictures.save_animation(_walk(model, n, **options), path)
+        elif suffix in _PICTURES:
+            (pictures.image_grid if images else pictures.point_plot)(torch.cat(list(batches))).save(path)
+        elif suffix == ".npy":
+            with path.open("wb") as file:
+                _write_array(model, batches, n, file)
+        elif suffix == ".npz":
+            _write_npz(model, batches, n, _classes(model, n, **options), path)
+        elif suffix == ".pt":
+            torch.save(torch.from_numpy(np.concatenate([model.domain.to_array(batch) for batch in batches])), path)
         else:
-            draw = pictures.image_grid if images else pictures.point_plot
-            pictures.save_picture(draw(torch.cat(list(batches))), out)
-    else:
-        raise InputError(f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, or a folder with a / at its end.")
+            _write_zip(_as_files(model, batches, n), path)
     return n
 
 
-def _write_folder(model: Model, batches: Iterator[torch.Tensor], n: int, out: Path) -> None:
+def _as_files(model: Model, batches: Iterator[torch.Tensor], n: int) -> Iterator[tuple[str, Image.Image]]:
     if not model.domain.is_images:
         raise InputError("points cannot be written as a folder of pictures. Use --out FILE.npy or plot.png.")
-    if found := next(out.glob("[!.]*"), None):
+    each = (picture for batch in batches for picture in pictures.as_pictures(batch))
+    return ((f"{i:0{max(6, len(str(n - 1)))}d}.png", picture) for i, picture in enumerate(each))
+
+
+def _write_folder(files: Iterator[tuple[str, Image.Image]], out: Path, overwrite: bool) -> None:
+    if not overwrite and (found := next(out.glob("[!.]*"), None)):
         raise InputError(f"'{out}' already holds files, such as '{found.name}'. Choose an empty or new folder.")
     out.mkdir(parents=True, exist_ok=True)
-    for i, picture in enumerate(picture for batch in batches for picture in pictures.as_pictures(batch)):
-        picture.save(out / f"{i:0{max(6, len(str(n - 1)))}d}.png")
+    for name, picture in files:
+        with (out / name).open("wb" if overwrite else "xb") as file:  # of two writers, the second stops at once
+            picture.save(file, "PNG")
 
 
-def _write_array(model: Model, batches: Iterator[torch.Tensor], n: int, out: Path) -> None:
-    header = {"descr": np.dtype(model.domain.dtype).str, "fortran_order": False, "shape": (n, *model.domain.row_shape)}
-    with replacing(out) as partial, partial.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for batch in batches:
-            file.write(model.domain.to_array(batch).tobytes())
+def _write_zip(files: Iterator[tuple[str, Image.Image]], path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, picture in files:
+            with archive.open(name, "w") as file:
+                picture.save(file, "PNG")
+
+
+def _write_array(model: Model, batches: Iterator[torch.Tensor], n: int, file: IO[bytes]) -> None:
+    for i, batch in enumerate(batches):
+        rows = model.domain.to_array(batch)
+        if i == 0:
+            header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (n, *rows.shape[1:])}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(rows.tobytes())
+
+
+def _write_npz(model: Model, batches: Iterator[torch.Tensor], n: int, labels: np.ndarray | None, path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        with archive.open("samples.npy", "w", force_zip64=True) as file:
+            _write_array(model, batches, n, file)
+        if labels is not None:
+            with archive.open("labels.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, labels)
+
+
+def _classes(model: Model, n: int, **options: Any) -> np.ndarray | None:
+    """The class of each sample, as a number if all the names are numbers."""
+    if not (names := model.domain.classes):
+        return None
+    numbers = torch.cat([labels for _, labels in model.inputs(n, **options) if labels is not None])
+    classes = np.array(names).astype(int) if all(name.isdecimal() for name in names) else np.array(names)
+    return classes[numbers.numpy() // model.domain.labels_per_class]
 
 
 def _walk(model: Model, n: int, **options: Any) -> Iterator[Image.Image]:

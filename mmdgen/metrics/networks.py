@@ -17,7 +17,7 @@ class _StandardInception(nn.Module):
 
         super().__init__()
         try:
-            self.inception = FrechetInceptionDistance().inception
+            self.inception = FrechetInceptionDistance(antialias=False).inception  # as published scores resize
         except (ModuleNotFoundError, OSError) as error:
             raise InputError(
                 "the standard FID network is not available: it needs the package torch-fidelity, and its weights "

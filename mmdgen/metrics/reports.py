@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,16 @@ from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError
 from mmdgen.kernels import Laplace
 from mmdgen.metrics import scores
+from mmdgen.metrics.copies import CopyFinder
 from mmdgen.nets import Model
 
 Scores = dict[str, float]
-COPY_RATIO = 1 / 3
-"""An image is a copy if its nearest training image is closer than this share of the typical nearest distance."""
+Report = dict[str, Any]
+"""Scores under ``generated`` and ``held_out`` (None for a small set), the number of ``references``, and ``copying``."""
+
+_SEARCHED = 2000  # samples, for copies
+PUBLISHED_SAMPLES = 50_000
+"""From this many samples up, they are compared with all training images, as published FIDs are."""
 
 
 def check_shape(model: Model, data: DataModule) -> None:
@@ -28,34 +34,55 @@ def check_shape(model: Model, data: DataModule) -> None:
 
 
 def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
-    """The reference rows, the held-out rows, and how many samples to score."""
+    """The reference rows, the held-out rows if there are enough to score, and how many samples to score."""
     train, held = data.partition.train, data.partition.held_out
-    if len(held) < 4:
-        raise InputError(
-            f"scoring needs at least 100 real samples, so that some are held out. There are {len(train) + len(held)}."
-        )
-    n = min(len(held), 2000) if n is None else n
+    held = held if len(held) >= 4 else held[:0]
+    n = min(len(held) or max(len(train), 64), 2000) if n is None else n
     if n < 4:
         raise InputError(f"scoring needs at least 4 samples, not {n}.")
-    return train[:n], held[:n], n
+    return train if n >= PUBLISHED_SAMPLES else train[:n], held[:n], n
 
 
-def score_points(model: Model, data: DataModule, n: int | None = None, seed: int = 0) -> dict[str, Scores]:
+def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) -> dict[str, Scores]:
+    finder = CopyFinder(data)
+    finding, distance = (
+        finder.examine(model, seed),
+        "nearest_training_" + ("image" if data.units.is_images else "point"),
+    )
+    compared = {"generated": finder.compare(map(finder.in_network_units, model.stream(_SEARCHED, seed)))}
+    compared |= {"held_out": finder.compare_rows(held[:_SEARCHED])} if len(held) else {}
+    found = {
+        name: {"copies": copies.double().mean().item(), distance: nearest.median().item()}
+        for name, (copies, nearest) in compared.items()
+    }
+    if finding.is_copying:  # a rare class may not have come up among those samples
+        found["generated"]["copies"] = max(found["generated"]["copies"], finding.copies / finding.samples)
+    return found | {"copying": {"found": finding.is_copying, "classes": finding.classes}}  # type: ignore[dict-item]
+
+
+def _report(compared: dict[str, Scores], references: int, copies: dict[str, Scores]) -> Report:
+    rows = {name: found | copies[name] for name, found in compared.items()}
+    return {"references": references, "generated": None, "held_out": None, **rows, "copying": copies["copying"]}
+
+
+def score_points(model: Model, data: DataModule, n: int | None = None, seed: int = 0) -> Report:
     """MMD² and the sliced Wasserstein distance to training points, with the data's columns standardised."""
     check_shape(model, data)
     reference, held, n = _parts(data, n)
     real = data.rows(reference)
-    fake = torch.from_numpy(data.units.standardise(model.sample(n, seed).cpu().numpy()))
+    sets = {"generated": torch.from_numpy(data.units.standardise(model.sample(n, seed).cpu().numpy()))}
+    sets |= {"held_out": data.rows(held)} if len(held) else {}
     unit = (2 * np.count_nonzero(data.units.scale)) ** 0.5  # the distance between two real points
     kernel = Laplace([0.05 * unit, 0.2 * unit, unit])
-    return {
+    compared: dict[str, Scores] = {
         name: {
             "samples": len(x),
             "mmd2": mmd2(x, real, kernel, unbiased=True).item(),
             "sliced_wasserstein": scores.sliced_wasserstein(x, real, seed),
         }
-        for name, x in [("generated", fake), ("held_out", data.rows(held))]
+        for name, x in sets.items()
     }
+    return _report(compared, len(reference), _copy_scores(model, data, held, seed))
 
 
 class ImageScorer:
@@ -80,25 +107,14 @@ class ImageScorer:
                 "Score it with another network."
             )
 
-    def __call__(self, model: Model) -> dict[str, Scores]:
+    def __call__(self, model: Model) -> Report:
         """Every score, for the model and for held-out real images."""
         self.check(model)
         self.network.to(next(model.parameters()).device)
-        counts = self.n, min(self.n, 2000)  # the second, for the search for copies
-        sets = {
-            "generated": [model.stream(count, self.seed) for count in counts],
-            "held_out": [self.data.stream(self.held[:count], 256) for count in counts],
-        }
-        nearest = {name: self._nearest_training_image(few) for name, (_, few) in sets.items()}
-        typical = nearest["held_out"].median()
-        return {
-            name: self._compare(self._features(images))
-            | {
-                "copies": (nearest[name] <= COPY_RATIO * typical).double().mean().item(),
-                "nearest_training_image": nearest[name].median().item(),
-            }
-            for name, (images, _) in sets.items()
-        }
+        sets = {"generated": model.stream(self.n, self.seed)}
+        sets |= {"held_out": self.data.stream(self.held, 256)} if len(self.held) else {}
+        compared = {name: self._compare(self._features(images)) for name, images in sets.items()}
+        return _report(compared, len(self.reference), _copy_scores(model, self.data, self.held, self.seed))
 
     def for_logging(self, model: Model) -> Scores:
         """The model's distances, precision and recall, under names that carry the network's."""
@@ -122,7 +138,9 @@ class ImageScorer:
             return torch.cat([self.network((255 * part).round() / 255) for part in parts])  # as saved to a file
 
     def _compare(self, features: Tensor) -> Scores:
-        count = min(len(features), len(self.held), 10_000)  # precision and recall move with the count
+        count = min(
+            len(features), len(self.held) or len(self.reference), 10_000
+        )  # precision and recall move with the count
         precision, recall = scores.precision_recall(features[:count], self._real[:count])
         return {
             "samples": len(features),
@@ -131,10 +149,3 @@ class ImageScorer:
             "precision": precision,
             "recall": recall,
         }
-
-    def _nearest_training_image(self, batches: Iterable[Tensor]) -> Tensor:
-        """Root-mean-square pixel distances, each to the nearest of all training images."""
-        images = torch.cat(list(batches)).flatten(1).to(self._device)
-        training = self.data.stream(self.data.partition.train, 1024)
-        nearest = (torch.cdist(images, rows.flatten(1).to(images)).amin(1) for rows in training)
-        return functools.reduce(torch.minimum, nearest) / images.shape[1] ** 0.5

@@ -1,5 +1,6 @@
 """What a generator's samples are: their shape, units and classes."""
 
+import operator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +26,8 @@ class Domain:
         classes: The class names of a conditional generator.
         label_weights: How often each of the generator's labels occurs in the data; empty if it takes
             none. Each class owns `labels_per_class` consecutive labels: its clusters.
+        value_range: For images, the values of black and of white in the user's array.
+        channels_first: Whether that array has its channels before its rows. ``row_shape`` has them last.
     """
 
     shape: list[int]
@@ -34,6 +37,8 @@ class Domain:
     scale: list[float] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     label_weights: list[float] = field(default_factory=list)
+    value_range: list[float] = field(default_factory=lambda: [0.0, 1.0])
+    channels_first: bool = False
 
     @property
     def is_images(self) -> bool:
@@ -57,21 +62,26 @@ class Domain:
 
     def to_array(self, samples: Tensor) -> np.ndarray:
         """Samples, as rows of the kind of array that the generator was trained on."""
-        if self.is_images:
-            samples = samples.movedim(1, -1)
-            samples = (samples * 255).round() if self.dtype == "uint8" else samples
-        return samples.cpu().numpy().astype(self.dtype).reshape(-1, *self.row_shape)
+        if not self.is_images:
+            return samples.cpu().numpy().astype(self.dtype).reshape(-1, *self.row_shape)
+        black, white = self.value_range
+        values = black + (white - black) * samples.cpu().numpy()
+        values = (values if self.dtype.startswith("float") else values.round()).astype(self.dtype)
+        return values if self.channels_first else np.moveaxis(values, 1, 3).reshape(-1, *self.row_shape)
 
     def class_number(self, label: int | str) -> int:
-        """The number of a class that is given by name or number. A name wins over a number."""
+        """The number of a class that is given by name, or by its place in `classes` if the names are not numbers."""
         if not self.classes:
             raise InputError("this generator has no classes. Train one with --conditional true.")
-        if isinstance(label, str):
-            if label in self.classes:
-                return self.classes.index(label)
-            if label.casefold() in (folded := [name.casefold() for name in self.classes]):
-                return folded.index(label.casefold())
-        if str(label).isdecimal() and int(label) < len(self.classes):
-            return int(label)
-        listed = ", ".join(f"{i} {name}" for i, name in enumerate(self.classes[:50]))
+        text = str(operator.index(label)) if not isinstance(label, str) else label
+        for spelling in (str, str.casefold, _without_leading_zeros):
+            if spelling(text) in (names := [spelling(name) for name in self.classes]):
+                return names.index(spelling(text))
+        if text.isdecimal() and int(text) < len(self.classes) and not all(name.isdecimal() for name in self.classes):
+            return int(text)
+        listed = ", ".join(name if name.isdecimal() else f"{i} {name}" for i, name in enumerate(self.classes[:50]))
         raise InputError(f"there is no class {label!r}. The classes are: {listed}.")
+
+
+def _without_leading_zeros(name: str) -> str:
+    return str(int(name)) if name.isdecimal() else name

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from typing import Any
 
+import torch
 from torch import nn
 
 from mmdgen.data import DataModule
@@ -15,6 +16,7 @@ from mmdgen.importing import import_class
 from mmdgen.nets import GrainNet, Model
 from mmdgen.nets.domain import Domain
 from mmdgen.randomness import derive, seeded
+from mmdgen.run.limits import MAX_PARAMETERS
 from mmdgen.run.plan import Plan
 from mmdgen.training import FlowModule
 
@@ -77,6 +79,13 @@ class _Recipe:
             raise InputError(f"to be conditional, {self.kind.__name__} must take num_classes, and labels in forward.")
         from_data = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
         arguments = self.arguments | {key: value for key, value in from_data.items() if key in accepted}
+        if self.own is None:
+            with torch.device("meta"):
+                count = sum(parameter.numel() for parameter in self.kind(**arguments).parameters())
+            if count > MAX_PARAMETERS:
+                raise InputError(
+                    f"the generator would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}."
+                )
         generator = self.kind(**arguments)
         generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these
         return generator
@@ -118,13 +127,33 @@ def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) ->
     )
     if start is not None and plan.checkpoint is not None:
         mirrored = plan.checkpoint["mmdgen"].get("flips", False)  # what "auto" decided
-        return data.configured(conditional=bool(start.domain.classes), flips=mirrored).following(start.domain)
+        data = data.configured(conditional=bool(start.domain.classes), flips=mirrored).fitted_to(start.domain)
+        some_were_left_out = set(start.domain.classes) < set(data.samples.classes)
+        return (data.configured(class_order=start.domain.classes) if some_were_left_out else data).following(
+            start.domain
+        )
     size = None if chosen.size is None else (chosen.size, chosen.size)
     if start is not None:
-        return data.following(start.domain)
+        return _without_small_classes(data.following(start.domain), chosen.smallest_class)
     fit = data.image_fit  # what the user's own data module asks for wins over a preset
     fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback
     data = data.configured(image_fit=dataclasses.replace(fit, size=size or fit.size, fallback=fallback))
     if size and not data.units.is_images:
         raise InputError("size is for images, but the data is points.")
+    return _without_small_classes(data, chosen.smallest_class)
+
+
+def _without_small_classes(data: DataModule, smallest: int) -> DataModule:
+    """A generator could learn those only by heart. If all classes are that small, the search for copies must do."""
+    small = data.small_classes(smallest) if data.conditional and smallest > 1 else {}
+    if len(small) == len(data.samples.classes):
+        small = {name: count for name, count in small.items() if count < 2}
+    if not small:
+        return data
+    if not (kept := [name for name in data.samples.classes if name not in small]):
+        raise InputError("every class has a single sample, which a generator could only copy. Leave out --conditional.")
+    data = data.configured(class_order=kept)
+    named = ", ".join(f"{name!r} ({count})" for name, count in list(small.items())[:20])
+    note = f"left out {len(small)} class(es) with too few different samples to learn without copying: {named}"
+    data.samples.notes = [*data.samples.notes, note]
     return data

@@ -24,7 +24,7 @@ _TIMED_STEPS = 3  # at least
 
 
 class Rehearsal(lightning.Callback):
-    """Times some steps and one report, and then puts the module back as it was.
+    """Times some steps, a report and a check for copies, and then puts the module back as it was.
 
     Attributes:
         steps: How many steps, and their reports, would end at ``deadline`` on `time.monotonic`.
@@ -48,18 +48,22 @@ class Rehearsal(lightning.Callback):
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         step = (_now(pl_module.device) - self._start) / (trainer.global_step - self._first)
-        report = self._time_a_report(pl_module)
+        report, check = self._time_a_report_and_a_check(pl_module)
         load_growing(pl_module, self._state)
         pl_module.draws.pairing.regression = True
-        left = self.deadline - time.monotonic() - 2 * report  # one at each end
-        steps = max(1, int(left / (step + report / self.monitor.every)))
+        left = self.deadline - time.monotonic() - 2 * (report + check)  # one of each at each end
+        between_checks = self.monitor.guard.interval(pl_module, int(left / step))
+        steps = max(1, int(left / (step + report / self.monitor.every + check / between_checks)))
         self.steps = Ranks(trainer.global_rank, trainer.world_size).from_first(steps)
 
-    def _time_a_report(self, module: FlowModule) -> float:
-        _ = module.feed.measured  # encoded once, so no part of a report
+    def _time_a_report_and_a_check(self, module: FlowModule) -> tuple[float, float]:
+        finder = self.monitor.guard.finder
+        _ = module.feed.measured, finder.by_chance  # these are found only once
         start = _now(module.device)
         self.monitor.look(module)
-        return _now(module.device) - start
+        looked = _now(module.device)
+        finder.examine(module.model)
+        return looked - start, _now(module.device) - looked
 
 
 def _now(device: torch.device) -> float:

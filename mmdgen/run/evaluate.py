@@ -14,10 +14,10 @@ from mmdgen.data.sources import Source, open_source
 from mmdgen.devices import choose_device
 from mmdgen.errors import InputError
 from mmdgen.formats import model_file
-from mmdgen.metrics import ImageScorer, load_network, score_points
-from mmdgen.metrics.networks import STANDARD
-from mmdgen.metrics.reports import check_shape
+from mmdgen.metrics.networks import STANDARD, load_network
+from mmdgen.metrics.reports import ImageScorer, check_shape, score_points
 from mmdgen.nets import Model
+from mmdgen.run.limits import check_limits
 from mmdgen.run.process import borrowed_process
 
 _SUBSTITUTE = "inception_v3.tv_in1k"
@@ -44,9 +44,10 @@ def evaluate(
         weights: A local file for a timm model.
     """
     with borrowed_process():
+        check_limits({"n": n})
         chosen = choose_device(device)
         model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model)).to(chosen)
-        real = open_source(data, cache_dir=cache_dir).fitted_to(model.domain)
+        real = open_source(data, cache_dir=cache_dir).fitted_to(model.domain).configured(flips=False)
         for note in real.samples.notes:
             print(note, file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded

@@ -12,6 +12,7 @@ from mmdgen.formats.config import find_config, read_config
 from mmdgen.formats.versions import CONFIG_VERSION
 from mmdgen.run import parsing
 from mmdgen.run.folder import RunFolder
+from mmdgen.run.limits import check_limits
 from mmdgen.run.process import borrowed_process
 
 _EXPERIMENTS = {"particles": Particles, "student-teacher": StudentTeacher}
@@ -29,8 +30,9 @@ def run_flow(config: str, out: str | None, device: str, overrides: Mapping[str, 
         parser = parsing.new_parser()
         parser.add_class_arguments(_EXPERIMENTS[name])
         parsed = parsing.parse(parser, settings, overrides)
-        experiment = _EXPERIMENTS[name](**parsing.instantiate(parser, parsed))
         plain = {"version": CONFIG_VERSION, "experiment": name, **parsing.as_plain(parser, parsed)}
+        check_limits(plain)
+        experiment = _EXPERIMENTS[name](**parsing.instantiate(parser, parsed))
 
         folder = RunFolder(out or Path("runs") / f"flow-{path.stem}")
         folder.check_usable()

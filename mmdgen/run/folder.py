@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mmdgen.errors import InputError
-from mmdgen.files import write_text
+from mmdgen.files import PARTIAL, write_text
 from mmdgen.formats.config import config_text, is_whole, read_config
 from mmdgen.resources import RUN_MARK
 
@@ -43,10 +43,13 @@ class RunFolder:
         return config if is_whole(config) else None
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Create the folder, and keep other processes out of it. The lock dies with its process."""
+    def locked(self, private: bool = False) -> Iterator[None]:
+        """Create the folder, and keep other processes out of it. The lock dies with its process.
+
+        A new folder is for its owner alone if it is ``private``.
+        """
         created = [p for p in (self.path, *self.path.absolute().parents) if not p.exists()]
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", blocking=False)
         try:
             lock.acquire()
@@ -57,6 +60,8 @@ class RunFolder:
         try:
             if self._stamp() != self._seen:
                 raise InputError(f"another process has just been training in '{self.path}'. Try again.")
+            for litter in (*self.path.glob(PARTIAL), *self.samples.glob(PARTIAL)):
+                litter.unlink()
             yield
         finally:
             lock.release()

@@ -1,6 +1,8 @@
 """What the user sees of a run: its progress, metrics and pictures, on the screen, on disk and in loggers."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -16,6 +18,7 @@ from mmdgen.formats.config import config_text
 from mmdgen.nets import Model
 from mmdgen.run import verdicts
 from mmdgen.run.folder import RunFolder
+from mmdgen.run.guard import Guard
 from mmdgen.run.verdicts import Row
 from mmdgen.training import FlowModule
 
@@ -35,9 +38,11 @@ class Monitor(lightning.Callback):
         history: One row for each report. It is stored in the checkpoint, under this class's name.
     """
 
-    def __init__(self, folder: RunFolder, settings: dict[str, Any], display: Display, scorer: Scorer | None) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: dict[str, Any], display: Display, guard: Guard, scorer: Scorer | None
+    ) -> None:
         self.folder, self.settings, self.display, self.scorer = folder, settings, display, scorer
-        self.every = settings["report_every"]
+        self.guard, self.every = guard, settings["report_every"]
         self.history: list[Row] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -48,7 +53,8 @@ class Monitor(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            self.folder.write_config(self.settings)
+            with self._unless_held(self.folder.config):
+                self.folder.write_config(self.settings)
         self.display.start(trainer.global_step, trainer.max_steps)
         if not self.history:
             self._report(trainer, pl_module, {})
@@ -72,7 +78,7 @@ class Monitor(lightning.Callback):
         if self.scorer and module.global_step and module.trainer.is_global_zero:
             found |= self.scorer(model)
         data = None if model.domain.is_images else model.domain.to_data_units(feed.data.rows(feed.measured_rows))
-        return found, model.picture(data)
+        return found, (self.guard.model(module) or model).picture(data)
 
     def _report(self, trainer: lightning.Trainer, module: FlowModule, extra: Row) -> None:
         step, skipped = trainer.global_step, module.optimiser.skipped.item()
@@ -95,11 +101,22 @@ class Monitor(lightning.Callback):
             logger.log_metrics({key: value for key, value in row.items() if key != "step"}, step)
             if isinstance(logger, TensorBoardLogger):
                 logger.experiment.add_image("samples", np.asarray(picture.convert("RGB")), step, dataformats="HWC")
-        write_csv(self.folder.path / "metrics.csv", self.history)
+        with self._unless_held(self.folder.path / "metrics.csv") as path:
+            write_csv(path, self.history)
         for name in (f"step-{step:07d}.png", "latest.png"):
-            pictures.save_picture(picture, self.folder.samples / name)
+            with self._unless_held(self.folder.samples / name) as path:
+                pictures.save_picture(picture, path)
         if step % (10 * self.every) == 0 or step == trainer.max_steps:
-            pictures.save_picture(pictures.loss_plot(self.history), self.folder.path / "loss.png")
+            with self._unless_held(self.folder.path / "loss.png") as path:
+                pictures.save_picture(pictures.loss_plot(self.history), path)
+
+    @contextlib.contextmanager
+    def _unless_held(self, path: Path) -> Iterator[Path]:
+        """On Windows, a viewer or a spreadsheet keeps its file from being replaced. That must not end training."""
+        try:
+            yield path
+        except PermissionError:
+            self.display.say(f"{path} is open in another program, so it was not brought up to date")
 
 
 def _log_settings(logger: Logger, settings: dict[str, Any], row: Row) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,11 @@ import torch
 from mmdgen.data import DataModule
 from mmdgen.data.sources import open_source, source_name
 from mmdgen.errors import InputError
+from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
 from mmdgen.nets.domain import Domain
 from mmdgen.run.folder import RunFolder
+from mmdgen.run.limits import check_limits
 from mmdgen.run.objects import as_setting, holds_object
 from mmdgen.run.parsing import differences
 from mmdgen.run.presets import default_preset
@@ -60,17 +61,19 @@ class Plan:
             data = differences(self.stored["data"], plain["data"], "data")
             raise InputError(
                 "\n  ".join([f"'{folder.path}' holds a run with other settings:", *data, *found])
-                + f"\nChoose another --out, or resume that run with: mmdgen train --out {shlex.quote(str(folder.path))}"
+                + f"\nChoose another --out, or resume that run with: mmdgen train --out {as_command(folder.path)}"
             )
 
-    def check_same_data(self, fingerprint: str) -> None:
-        """Refuse to resume on other data."""
+    def check_same_data(self, fingerprint: str, corrected: bool) -> None:
+        """Refuse to resume on other data. ``corrected`` is that of the samples."""
         if self.checkpoint and self.stored and self.checkpoint.get("mmdgen_data") != fingerprint:
             name = self.stored["data"]
+            if corrected and self.checkpoint["mmdgen"].get("upgraded") and name == self.settings.plain["data"]:
+                return  # its digest is of pictures that were misread, so the path must vouch for them
             name = name.get("object", name.get("class_path")) if isinstance(name, dict) else name
             raise InputError(
                 f"'{self.folder.path}' holds a run on other data: {name}, as it was then. "
-                f"Choose another --out; add --init {shlex.quote(str(self.folder.path))} to start from that model."
+                f"Choose another --out; add --init {as_command(self.folder.path)} to start from that model."
             )
 
 
@@ -97,6 +100,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     if stored is None:
         kind = data.data_kind()
         resolved = resolve_new(request, request.preset or default_preset(kind, device), kind == "points", names)
+        check_limits(resolved.plain)
         return Plan(name, data, folder, device, resolved, None, None)
 
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None

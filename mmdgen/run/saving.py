@@ -1,5 +1,6 @@
 """Periodic checkpoints, and stopping cleanly on a signal."""
 
+import contextlib
 import copy
 import time
 from pathlib import Path
@@ -10,8 +11,11 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from mmdgen.errors import TrainingError
+from mmdgen.formats import model_file
 from mmdgen.formats.checkpoint import write_checkpoint
+from mmdgen.nets import Model
 from mmdgen.run.folder import RunFolder
+from mmdgen.run.guard import Guard
 from mmdgen.run.process import Signals
 from mmdgen.training import FlowModule
 
@@ -35,7 +39,7 @@ class Checkpoints(TorchCheckpointIO):
 
 
 class Saver(lightning.Callback):
-    """Saves and exports every so many seconds, and whenever training ends.
+    """Saves and exports every so many seconds, and saves whenever training ends.
 
     A signal lets the step finish and then ends training on every rank.
 
@@ -43,9 +47,11 @@ class Saver(lightning.Callback):
         signal: The number of the signal that stopped training, or 0.
     """
 
-    def __init__(self, folder: RunFolder, every_seconds: float, fingerprint: str, signals: Signals) -> None:
+    def __init__(
+        self, folder: RunFolder, every_seconds: float, fingerprint: str, signals: Signals, guard: Guard
+    ) -> None:
         self.folder, self.every_seconds, self.fingerprint, self.signals = folder, every_seconds, fingerprint, signals
-        self.signal, self._saved_at = 0, time.monotonic()
+        self.guard, self.signal, self._saved_at = guard, 0, time.monotonic()
 
     def on_train_batch_start(self, *args: Any) -> None:
         self.signals.can_wait = True
@@ -57,10 +63,10 @@ class Saver(lightning.Callback):
         if stop and trainer.global_step < trainer.max_steps:
             self.signal, trainer.should_stop = stop, True
         elif due:
-            self._save(trainer, pl_module)
+            self._save(trainer, pl_module, final=False)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self._save(trainer, pl_module)
+        self._save(trainer, pl_module, final=True)
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["mmdgen_data"] = self.fingerprint
@@ -70,11 +76,21 @@ class Saver(lightning.Callback):
         torch.distributed.all_reduce(votes, torch.distributed.ReduceOp.MAX)
         return int(votes[0]), bool(votes[1])
 
-    def _save(self, trainer: lightning.Trainer, module: FlowModule) -> None:
+    def _save(self, trainer: lightning.Trainer, module: FlowModule, final: bool) -> None:
         weights = (*module.generator.state_dict().values(), *module.averaged.state_dict().values())
         if not all(tensor.isfinite().all() for tensor in weights):
             raise TrainingError("the generator is no longer finite, so the last checkpoint was kept. Lower --lr.")
-        trainer.save_checkpoint(self.folder.checkpoint, weights_only=False)
-        if trainer.is_global_zero:
-            module.export(self.folder.generator)
+        # On Windows, a file cannot be replaced while another program holds it. The next save makes up for that.
+        may_wait = not final and trainer.world_size == 1
+        with contextlib.suppress(*[PermissionError] if may_wait else []):
+            trainer.save_checkpoint(self.folder.checkpoint, weights_only=False)
+            if trainer.is_global_zero and not final:
+                self.export(self.guard.model(module))
         self._saved_at = time.monotonic()
+
+    def export(self, model: Model | None) -> None:
+        """Make a model the folder's, or leave the folder without one."""
+        if model is None:
+            self.folder.generator.unlink(missing_ok=True)
+        else:
+            model_file.save(model, self.folder.generator)

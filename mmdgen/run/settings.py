@@ -13,11 +13,19 @@ from mmdgen.training import Term
 
 MAY_CHANGE = {
     *("version", "preset", "data", "out", "steps", "minutes", "cache_dir", "feature_cache_mb", "compile"),
-    *("device", "trainer", "report_every", "save_every_seconds", "score_network"),
+    *("device", "trainer", "report_every", "save_every_seconds", "score_network", "allow_copies"),
 }
 """These may differ when a run resumes. The data is compared by its contents, not by its path."""
 
-OF_THE_CALL = ("device", "compile", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.callbacks")
+OF_THE_CALL = (
+    "allow_copies",
+    "device",
+    "compile",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.callbacks",
+)
 """These belong to the machine or to one call, so a run that resumes does not take them from its folder."""
 
 
@@ -47,6 +55,7 @@ class Settings:
     conditional: bool | None = None
     clusters: int = 1
     problems_per_step: int = 8
+    smallest_class: int = 1
     flips: bool | Literal["auto"] = False
     size: int | None = None
     fallback_size: int = 32
@@ -70,5 +79,6 @@ class Settings:
     report_every: int
     save_every_seconds: float = 60.0
     score_network: str | None = None
+    allow_copies: bool = False
     device: str = "auto"
     trainer: TrainerSettings = field(default_factory=TrainerSettings)

@@ -1,9 +1,9 @@
 """Training a generator, or resuming its run."""
 
 import contextlib
-import shlex
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -13,10 +13,13 @@ from mmdgen.data import DataModule
 from mmdgen.data.sources import Source
 from mmdgen.display import open_display
 from mmdgen.errors import InputError, Interrupted, TrainingError
+from mmdgen.files import as_command, is_private
 from mmdgen.formats import model_file
+from mmdgen.metrics.copies import CopyFinder
 from mmdgen.nets import Model
 from mmdgen.run import budget, trainers, verdicts
 from mmdgen.run.assembly import assemble
+from mmdgen.run.guard import Guard
 from mmdgen.run.monitor import Monitor, Scorer
 from mmdgen.run.plan import Plan, make_plan
 from mmdgen.run.process import Signals, borrowed_process
@@ -38,7 +41,7 @@ def train(data: Source | None = None, *, progress: bool = True, **settings: Any)
 
     Raises:
         InputError: The data, a setting or the run folder cannot be used.
-        TrainingError: The run diverged or collapsed.
+        TrainingError: The run diverged or collapsed, or copied its data from the start.
         Interrupted: A signal stopped it. This is a `KeyboardInterrupt`.
     """
     return run_training({"data": data, **settings}, time.monotonic(), progress)
@@ -60,18 +63,19 @@ class _Run:
         self.plan, self.folder, self.plain = plan, plan.folder, plan.settings.plain
         self.data, self.module, self.chosen = assemble(plan)
         fingerprint = self.data.samples.fingerprint(with_labels=bool(self.data.conditional))
-        plan.check_same_data(fingerprint)
+        plan.check_same_data(fingerprint, self.data.samples.corrected)
         self.checkpoints = Checkpoints(plan.checkpoint)
         self.logger = trainers.build_logger(self.chosen.trainer, self.folder)
         self.trainer = self._trainer(budget.ENDLESS, self.chosen.trainer.callbacks)
         self.display = open_display(progress and self.trainer.is_global_zero)
         scorer = _scorer(self.chosen.score_network, self.data, self.module)
-        self.monitor = Monitor(self.folder, self.plain, self.display, scorer)
-        self.saver = Saver(self.folder, self.chosen.save_every_seconds, fingerprint, signals)
+        self.guard = Guard(CopyFinder(self.data), self.chosen.allow_copies)
+        self.monitor = Monitor(self.folder, self.plain, self.display, self.guard, scorer)
+        self.saver = Saver(self.folder, self.chosen.save_every_seconds, fingerprint, signals, self.guard)
 
     def complete(self, started: float) -> Model:
         done, say = self.plan.steps_done, self.display.say
-        with self.folder.locked() if self.trainer.is_global_zero else contextlib.nullcontext():
+        with self.folder.locked(self._has_private_data()) if self.trainer.is_global_zero else contextlib.nullcontext():
             devices = trainers.describe_devices(self.trainer)
             say(f"{self.plan.name}: {self.data.summary()}; preset {self.plain['preset']}; {devices}")
             say(*self.data.samples.notes, *([f"resuming from step {done}"] if done else []))
@@ -79,13 +83,20 @@ class _Run:
                 self.plain["steps"] = self._steps_until(started + 60 * self.plain["minutes"])
                 say(f"{self.plain['steps']:,} steps fit the budget of {self.plain['minutes']:g} min")
             if done < self.plain["steps"]:
-                self._train()
+                step = self._train()
             else:
                 say("the run has already finished; more --steps or --minutes extend it")
-                self._export_again()
+                step = self._recall()
+            exported, verdict = self._export(step)  # it may have been killed between its last save and its export
+        if self.saver.signal:
+            stop = Interrupted(self.saver.signal, f"and saved at step {step}; repeat the command to resume")
+            say(f"{stop}; {verdict}")
+            raise stop
         if message := self.monitor.history and verdicts.collapse(self.monitor.history[-1]):
             raise TrainingError(message)
-        say(self._closing_line())
+        if not exported:
+            raise TrainingError(f"{verdict}. Give it more data, or --allow_copies true.")
+        say(self._closing_line(verdict))
         self.trainer.strategy.barrier()
         return model_file.load(self.folder.generator, self._own_generator())
 
@@ -98,19 +109,16 @@ class _Run:
         self._fit(self._trainer(budget.ENDLESS, [rehearsal]))
         return rehearsal.steps
 
-    def _train(self) -> None:
-        callbacks = [*self.chosen.trainer.callbacks, self.monitor, self.saver]
+    def _train(self) -> int:
+        callbacks = [*self.chosen.trainer.callbacks, self.guard, self.monitor, self.saver]
         self.trainer = self._trainer(self.plain["steps"], callbacks, self.logger)
         self._fit(self.trainer)
         step = self.trainer.global_step
-        if self.saver.signal:
-            stop = Interrupted(self.saver.signal, f"and saved at step {step}; repeat the command to resume")
-            self.display.say(str(stop))
-            raise stop
-        if step < self.plain["steps"]:
+        if step < self.plain["steps"] and not self.saver.signal:
             self.display.say(f"a callback stopped training at step {step} of {self.plain['steps']}")
-        if step == self.plan.steps_done:  # then nothing has been saved
-            self._export_again()
+        if not self.folder.config.exists() and self.trainer.is_global_zero:  # it was stopped before its first step
+            self.folder.write_config(self.plain)
+        return step
 
     def _fit(self, trainer: lightning.Trainer) -> None:
         try:
@@ -121,33 +129,48 @@ class _Run:
                 f"(now {self.data.batch_size}), or set --feature_cache_mb 0."
             ) from None
 
-    def _export_again(self) -> None:
-        """A run may have been killed between its last save and its export."""
-        if self.plan.checkpoint:
-            self.monitor.load_state_dict(self.plan.checkpoint["callbacks"][self.monitor.state_key])
+    def _recall(self) -> int:
+        """Take up what a finished run had found."""
+        assert self.plan.checkpoint is not None
+        for callback in (self.monitor, self.guard):
+            if state := self.plan.checkpoint["callbacks"].get(callback.state_key):
+                callback.load_state_dict(state)
+        return self.plan.steps_done
+
+    def _export(self, step: int) -> tuple[bool, str]:
+        """Write the model that may be shared. Returns whether there is one, and what was found about copies."""
+        guard = self.guard
+        finding = (
+            guard.latest if guard.checked_step == step and guard.latest else guard.finder.examine(self.module.model)
+        )
+        model = guard.model(self.module, finding)
         if self.trainer.is_global_zero:
-            if not self.folder.config.exists():
-                self.folder.write_config(self.plain)
-            self.module.export(self.folder.generator)
+            self.saver.export(model)
+        return model is not None, guard.verdict(finding)
+
+    def _has_private_data(self) -> bool:
+        source = self.plain["data"]
+        return isinstance(source, str) and (path := Path(source).expanduser()).exists() and is_private(path)
 
     def _own_generator(self) -> model_file.Generator:
         return None if model_file.is_built_in(self.module.averaged) else self.module.averaged.cpu().requires_grad_()
 
-    def _closing_line(self) -> str:
+    def _closing_line(self, verdict: str) -> str:
         command = ["mmdgen", "sample", str(self.folder.path)]
         if not model_file.is_built_in(self.module.averaged):
             command += ["--generator", model_file.describe(self.module.model)["generator"]["class"]]
         files = f"pictures are in {self.folder.samples} and the model is {self.folder.generator}"
-        return f"{files}; sample it with: {shlex.join(command)}"
+        return f"{files}; {verdict}; sample it with: {as_command(*command)}"
 
 
 def _scorer(network: str | None, data: DataModule, module: FlowModule) -> Scorer | None:
     if network is None:
         return None
-    from mmdgen.metrics import ImageScorer, load_network  # slow to import, and most runs do without
+    from mmdgen.metrics.networks import load_network  # slow to import, and most runs do without
+    from mmdgen.metrics.reports import ImageScorer
 
     if not data.domain.is_images:
         raise InputError("score_network is for images. Points are scored by the held-out MMD².")
-    scorer = ImageScorer(load_network(network), data)
+    scorer = ImageScorer(load_network(network), data.configured(flips=False))
     scorer.check(Model(module.averaged, data.domain, sorted(module.trained_on)))
     return scorer.for_logging

@@ -11,6 +11,7 @@ from torch import Tensor
 from mmdgen.data import DataModule
 from mmdgen.data.batches import Batches
 from mmdgen.data.partition import Partition
+from mmdgen.formats.checkpoint import stored_partition
 from mmdgen.training.progress import joined
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real import RealFeatures, chunks_of, to_device
@@ -62,14 +63,14 @@ class Feed:
             return joined(space.groups(space(chunk)) for chunk in chunks)
 
 
-def partition_state(partition: Partition) -> dict[str, Tensor]:
+def partition_state(feed: Feed) -> dict[str, Any]:
     """A partition as a checkpoint stores it. Another machine's rounding could find other clusters."""
-    return {name: torch.from_numpy(part) for name, part in vars(partition).items() if part is not None}
+    parts = {name: torch.from_numpy(part) for name, part in vars(feed.partition).items() if part is not None}
+    return parts | {"rows": len(feed.data.samples.values)}
 
 
 def restore_partition(state: dict[str, Any], data: DataModule) -> Partition | None:
-    """A stored partition, with the data's own for whatever it lacks. None if it is of other data."""
-    stored = {name: part.cpu().numpy() for name, part in state.items() if part is not None}
-    partition, count = dataclasses.replace(data.partition, **stored), len(data.samples.values)
-    rows = np.count_nonzero(partition.train < count) + len(partition.held_out)
-    return partition if (rows, len(partition.labels)) == (count, len(partition.train)) else None
+    """A stored partition, or None if it is of other data."""
+    samples = data.samples
+    parts = stored_partition(state, samples.labels, len(samples.values), samples.held_out)
+    return Partition(**{"labels": data.class_numbers(parts["train"])} | parts) if parts else None

@@ -175,7 +175,7 @@ class FlowModule(lightning.LightningModule):
             "header": model_file.describe(self.model),
             "holds_positions": self.space.holds_positions,
             "flips": self.feed.data.has_mirror_images,
-            "partition": partition_state(self.feed.partition),
+            "partition": partition_state(self.feed),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from mmdgen.data.base import DataModule
+from mmdgen.data.sources.array_files import SUFFIXES
 from mmdgen.data.sources.arrays import ArrayDataModule
 from mmdgen.data.sources.images import ImageDataModule
 from mmdgen.data.sources.toys import ToyDataModule
@@ -37,11 +38,13 @@ def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = No
     path = Path(name).expanduser()
     if name in TOYS and not path.exists():
         return ToyDataModule(name, seed=seed)
-    if path.is_file() and path.suffix.lower() == ".npy":
-        return ArrayDataModule(name, seed=seed)
-    if path.is_file():
-        raise InputError(f"'{name}' is not a .npy file. Save points with np.save, or give a folder of images.")
-    if name and (path.is_dir() or name in DATA_SETS):
+    if path.is_file() and path.suffix.lower() in SUFFIXES:
+        return ArrayDataModule(name, cache_dir=cache_dir, seed=seed)
+    if path.is_file() and path.suffix.lower() != ".zip":
+        raise InputError(
+            f"'{name}' is not a .npy file, nor .npz, .pt or .zip. Give one of those, or a folder of images."
+        )
+    if name and (path.exists() or name in DATA_SETS):
         return ImageDataModule(name, cache_dir=cache_dir, seed=seed)
     if re.fullmatch(r"(\w+\.)+[A-Z]\w*[a-z]\w*", name):
         return _build({"class_path": name}, seed)

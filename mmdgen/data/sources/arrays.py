@@ -9,17 +9,17 @@ from torch import Tensor
 from mmdgen.data.base import DataModule
 from mmdgen.data.fitting import DEFAULT_FALLBACK, ImageFit
 from mmdgen.data.samples import Samples
-from mmdgen.errors import InputError
+from mmdgen.data.sources.array_files import as_array, detach_from_file, read_arrays
+from mmdgen.resources import cache_folder
 
 
 class ArrayDataModule(DataModule):
-    """An array or a ``.npy`` file, which is mapped from disk.
+    """An array, a tensor, or a ``.npy``, ``.npz`` or ``.pt`` file.
 
     Args:
-        data: Points ``(n,)`` or ``(n, d)``; or images ``(n, h, w)`` or ``(n, h, w, c)``, as uint8 or
-            as floats in [0, 1].
+        data: Points or images, in any form that `Samples` takes. A file may hold labels too.
         labels: A class name or number for each row.
-        size: As for `ImageDataModule`, and so is ``fallback_size``.
+        size: As for `ImageDataModule`, and so are ``fallback_size`` and ``cache_dir``.
     """
 
     def __init__(
@@ -28,34 +28,20 @@ class ArrayDataModule(DataModule):
         labels: Any = None,
         size: int | None = None,
         fallback_size: int = DEFAULT_FALLBACK,
+        cache_dir: str | Path | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.data, self.labels = data, labels
+        self.data, self.labels, self.cache = data, labels, cache_folder(cache_dir)
         self.image_fit = ImageFit.square(size, fallback_size)
 
     def load(self) -> Samples:
         if isinstance(self.data, str | Path):
-            values, name = read_npy(Path(self.data).expanduser()), f"'{self.data}'"
+            (values, labels), name = read_arrays(Path(self.data).expanduser()), f"'{self.data}'"
         else:
-            values = np.asarray(self.data.detach().cpu() if isinstance(self.data, Tensor) else self.data)
-            name = "the array"
-        if self.labels is None:
+            values, labels, name = as_array(self.data), None, "the array"
+        values, labels = detach_from_file(values, self.cache), labels if self.labels is None else as_array(self.labels)
+        if labels is None:
             return Samples(values, name=name)
-        classes, labels = np.unique(np.asarray(self.labels), return_inverse=True)
-        return Samples(values, labels, [str(label) for label in classes], name=name)
-
-
-def read_npy(path: Path) -> np.ndarray:
-    """Map a ``.npy`` file into memory. Nothing is ever unpickled."""
-    if not path.is_file():
-        raise InputError(f"there is no file '{path}'.")
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
-        if "Python objects" in str(error):
-            raise InputError(
-                f"'{path}' is an object array: from row 0 on it holds pickled Python objects, which are never "
-                "loaded. Save rows of equal length as numbers, with np.save(path, np.array(rows, dtype=float))."
-            ) from None
-        raise InputError(f"'{path}' is not a whole .npy file ({error}). Write it with np.save.") from None
+        classes, numbers = np.unique(labels, return_inverse=True)
+        return Samples(values, numbers, [str(label) for label in classes], name=name)

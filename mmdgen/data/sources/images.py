@@ -14,13 +14,13 @@ from mmdgen.resources import DATA_SETS, cache_folder
 
 
 class ImageDataModule(DataModule):
-    """A folder of pictures, or ``mnist``, ``fashion-mnist`` or ``cifar10``.
+    """A folder or a zip archive of pictures, or ``mnist``, ``fashion-mnist`` or ``cifar10``.
 
     Args:
         source: A folder, or a name. A folder that exists wins over a name.
         size: Shrink and centre-crop the images to this many pixels square.
-        fallback_size: The size used when none is given and the images differ in size or are larger
-            than 64 pixels.
+        fallback_size: Without a ``size``, the longer side for images that are larger than 64 x 64, and
+            both sides for those that differ in size.
         cache_dir: Where downloads and decoded folders are kept. By default, ``~/.cache/mmdgen``.
     """
 
@@ -42,12 +42,13 @@ class ImageDataModule(DataModule):
         return self._folder.read(self.image_fit) if self._folder else read_named(str(self.source), self.cache)
 
     def data_kind(self) -> Kind:
-        colour = self._folder.has_colour() if self._folder else self.source == "cifar10"
-        return "colour" if colour else "grey"
+        if self._folder is None:
+            return "colour" if self.source == "cifar10" else "grey"
+        return "colour" if self._folder.shows_colour() else super().data_kind()
 
     @functools.cached_property
     def _folder(self) -> Folder | None:
         path = Path(self.source).expanduser()
-        if not path.is_dir() and self.source not in DATA_SETS:
+        if not path.exists() and self.source not in DATA_SETS:
             raise InputError(f"'{self.source}' is neither a folder nor one of: {', '.join(DATA_SETS)}.")
-        return Folder(path, self.cache) if path.is_dir() else None
+        return Folder(path, self.cache) if path.exists() else None

@@ -1,6 +1,7 @@
 """MNIST, Fashion-MNIST and CIFAR-10, through torchvision."""
 
 import gzip
+import os
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ def read_named(name: str, cache: Path) -> Samples:
     raw = cache / kind.__name__ / "raw"
     try:
         for packed in raw.glob("*.gz"):  # torchvision unpacks only those whose checksum it knows
-            if not packed.with_suffix("").exists():
+            if not _is_unpacked(packed):
                 with replacing(packed.with_suffix("")) as partial:
                     partial.write_bytes(gzip.decompress(packed.read_bytes()))
         splits = [kind(cache, train=train, download=True) for train in (True, False)]
@@ -36,3 +37,11 @@ def read_named(name: str, cache: Path) -> Samples:
         classes=[label.partition(" - ")[0] for label in splits[0].classes],  # MNIST has "0 - zero"
         held_out=len(splits[1]),
     )
+
+
+def _is_unpacked(packed: Path) -> bool:
+    """Whether the whole file lies beside it. A gzip file ends with the size of its contents."""
+    with packed.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        size = int.from_bytes(file.read(), "little")
+    return packed.with_suffix("").exists() and packed.with_suffix("").stat().st_size >= size

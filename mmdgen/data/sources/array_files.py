@@ -1,0 +1,98 @@
+"""Reading ``.npy``, ``.npz`` and ``.pt`` files. No code in them is ever run."""
+
+import pickle
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.data.samples import chunks
+from mmdgen.errors import InputError
+from mmdgen.files import private_folder
+
+SUFFIXES = (".npy", ".npz", ".pt", ".pth")
+_IN_MEMORY_BYTES = 2**28
+
+
+def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """A file's samples, and their labels if it has any. A ``.npy`` file is mapped from disk."""
+    if not path.is_file():
+        raise InputError(f"there is no file '{path}'.")
+    if path.suffix.lower() == ".npy":
+        return _read_npy(path), None
+    arrays = _read_npz(path) if path.suffix.lower() == ".npz" else _read_torch(path)
+    ordered = sorted(arrays.values(), key=lambda array: array.size, reverse=True)
+    if len(ordered) == 1:
+        return ordered[0], None
+    if len(ordered) == 2:
+        values, labels = ordered
+        one_each = values.ndim > 1 and labels.shape in ((len(values),), (len(values), 1)) and values.size > labels.size
+        if one_each and (labels.dtype.kind != "f" or (labels == labels.round()).all()):
+            return values, labels.ravel().astype(int) if labels.dtype.kind == "f" else labels.ravel()
+    found = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8]) or "none"
+    raise InputError(f"'{path}' must hold one array, or samples and a class for each. Its arrays are: {found}.")
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array from a tensor on any device, or from anything that NumPy takes."""
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asanyarray(values)
+
+
+def detach_from_file(values: np.ndarray, cache: Path) -> np.ndarray:
+    """A copy of a mapped array, which would otherwise follow its file when that is saved again.
+
+    A large copy is itself mapped, from a file that has no name and goes with the process.
+    """
+    if not isinstance(values, np.memmap):
+        return values
+    if values.nbytes <= _IN_MEMORY_BYTES:
+        return np.array(values)
+    with tempfile.TemporaryFile(dir=private_folder(cache / "folders")) as file:
+        for _, chunk in chunks(values):
+            file.write(np.ascontiguousarray(chunk).data)
+        file.flush()
+        return np.memmap(file, values.dtype, "r", shape=values.shape)
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        if "Python objects" in str(error):
+            raise InputError(
+                f"'{path}' is an object array: from row 0 on it holds pickled Python objects, which are never "
+                "loaded. Save rows of equal length as numbers, with np.save(path, np.array(rows, dtype=float))."
+            ) from None
+        raise InputError(f"'{path}' is not a whole .npy file ({error}). Write it with np.save.") from None
+
+
+def _read_npz(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.lib.npyio.NpzFile(path) as file:
+            return {name: np.asarray(file[name]) for name in file.files}
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"'{path}' is not a whole .npz file of numbers ({error}). Write it with np.savez.") from None
+
+
+def _read_torch(path: Path) -> dict[str, np.ndarray]:
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"'{path}' holds objects other than tensors, which could run code. Save a tensor.") from None
+    except (RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
+        raise InputError(f"'{path}' is not a whole .pt file ({error}). Write it with torch.save.") from None
+    items = (
+        stored.items()
+        if isinstance(stored, dict)
+        else enumerate(stored if isinstance(stored, list | tuple) else [stored])
+    )
+    try:
+        return {str(name): as_array(item) for name, item in items}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"'{path}' does not hold plain tensors ({error}).") from None

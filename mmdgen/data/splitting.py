@@ -1,0 +1,87 @@
+"""Choosing the held-out rows, so that none of them has a duplicate among the training rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.data.samples import Samples, chunks
+from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
+
+Stream = Callable[[np.ndarray], Iterator[Tensor]]
+
+_MOST_REPEATS = 8  # points that recur more often than this are discrete values, not records that were saved twice
+
+
+def split_rows(samples: Samples, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows and the held-out rows, each shuffled, and the same for every seed.
+
+    Without a test split, about a tenth is held out, up to 2,000 rows, and nothing from under 100.
+    A class of under 20 gives at most one row, and a class of under 10 none.
+    """
+    count = len(samples.values)
+    order, held = np.random.default_rng(0).permutation(count), np.zeros(count, bool)
+    held[count - samples.held_out :] = True
+    quota = min(count // 10, 2000) if count >= 100 and not samples.held_out else 0
+    labels = np.zeros(count, int) if samples.labels is None else samples.labels + 1  # 0 is for those left out
+    sizes = np.bincount(labels)
+    spare = np.where(sizes >= 20, sizes // 2, sizes >= 10)
+    taken = 0
+    for group in duplicate_groups(samples, order[:quota], stream) if quota else ():
+        needed = np.bincount(labels[group], minlength=len(sizes))
+        if not held[group].any() and (needed <= spare).all() and taken + len(group) <= quota:
+            held[group], spare, taken = True, spare - needed, taken + len(group)
+    if samples.labels is not None:
+        order = order[samples.labels[order] >= 0]
+    return order[~held[order]], order[held[order]]
+
+
+def duplicate_groups(samples: Samples, rows: np.ndarray, stream: Stream) -> Iterator[np.ndarray]:
+    """For each of some ``rows``, it and its duplicates. An image's may be mirrored, or of another quality."""
+    if samples.values.ndim <= 2:
+        keys = row_keys(samples.values)
+        order = keys.argsort()
+        starts, ends = (np.searchsorted(keys[order], keys[rows], side) for side in ("left", "right"))
+        discrete = repeats_naturally(keys)
+        return (np.array([row]) if discrete else order[a:b] for row, a, b in zip(rows, starts, ends))
+    folded = _folded(stream(np.arange(len(samples.values))))
+    folded -= folded.mean(0)
+    limit = (DUPLICATE * typical_distance(folded)) ** 2
+    near = (sq_distances(folded[part], folded).numpy() <= limit for part in torch.from_numpy(rows).split(64))
+    return (np.union1d(np.flatnonzero(mask), [row]) for mask, row in zip((m for part in near for m in part), rows))
+
+
+def count_different(samples: Samples, rows: np.ndarray, enough: int, stream: Stream) -> int:
+    """How many of some ``rows`` are not duplicates of each other. It stops counting at ``enough``."""
+    if samples.values.ndim <= 2:  # a discrete class may have few values, and yet stand for many records
+        keys = row_keys(samples.values[rows[: _MOST_REPEATS * enough]]) if len(rows) else rows
+        return len(rows) if len(rows) > _MOST_REPEATS and repeats_naturally(keys) else len(np.unique(keys))
+    scale = typical_distance(_folded(stream(np.linspace(0, len(samples.values) - 1, 64).astype(int))))
+    found: list[Tensor] = []
+    for image in (image for chunk in stream(rows) for image in _folded([chunk])):
+        if all((image - other).norm() > DUPLICATE * scale for other in found):
+            found.append(image)
+        if len(found) == enough:
+            break
+    return len(found)
+
+
+def _folded(chunks: Iterable[Tensor]) -> Tensor:
+    """A short vector for each image, which its mirror image shares."""
+    return torch.cat([(small + small.flip(3))[..., :4].flatten(1) for small in (thumbnails(x, 8) for x in chunks)])
+
+
+def row_keys(points: np.ndarray) -> np.ndarray:
+    """A number for each point, which is the same for equal points and in practice differs for all others."""
+    factors = np.random.default_rng(0).integers(2**63, size=points[0].size, dtype=np.uint64) * 2 + 1
+    bits = (
+        (chunk.reshape(len(chunk), -1) + 0.0).astype(np.float64, order="C").view(np.uint64)
+        for _, chunk in chunks(points)
+    )
+    return np.concatenate([((part ^ (part >> 32)) * factors).sum(1) for part in bits])
+
+
+def repeats_naturally(keys: np.ndarray) -> bool:
+    """Whether points with these `row_keys` are discrete, so that a fresh sample would repeat them too."""
+    return bool(np.unique(keys, return_counts=True)[1].max() > _MOST_REPEATS)

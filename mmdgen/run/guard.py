@@ -1,0 +1,97 @@
+"""Keeping a run from exporting a generator that reproduces its training samples."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import lightning
+import numpy as np
+from torch import Tensor
+
+from mmdgen.metrics.copies import CopyFinder, Finding
+from mmdgen.nets import Model
+from mmdgen.training import FlowModule
+
+_CHECKS = 5  # in a run, at least
+_SOONEST = 100  # steps between checks, at least
+_SIGHTINGS = 10  # times that a step's samples cover the data between checks, at most
+
+
+class Guard(lightning.Callback):
+    """Checks the averaged generator for copies as training goes, and keeps the last one that made none.
+
+    Checks fall on steps that depend on the settings alone, so what a run exports does not depend on
+    where it was stopped. Every rank makes them, and they change nothing in training.
+
+    Attributes:
+        latest: What the last check found.
+        clean_step: The step of the last check that found no copying, or 0.
+    """
+
+    def __init__(self, finder: CopyFinder, allow_copies: bool) -> None:
+        self.finder, self.allow_copies = finder, allow_copies
+        self.latest: Finding | None = None
+        self.checked_step = self.clean_step = 0
+        self._clean: dict[str, Tensor] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        latest = self.latest and dataclasses.asdict(self.latest)
+        return {
+            "latest": latest,
+            "checked_step": self.checked_step,
+            "clean_step": self.clean_step,
+            "clean": self._clean,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.latest = state_dict["latest"] and Finding(**state_dict["latest"])
+        self.checked_step, self.clean_step = state_dict["checked_step"], state_dict["clean_step"]
+        self._clean = state_dict["clean"]
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        self.every = self.interval(pl_module, trainer.max_steps)
+        if self.clean_step == trainer.global_step > 0:
+            self._clean = copy.deepcopy(pl_module.averaged.state_dict())
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
+        step, total = trainer.global_step, trainer.max_steps
+        if self.latest is None or step % self.every == 0 or step == total:
+            self.check(pl_module, step)
+        if step == total == self.clean_step:
+            self._clean = {}  # the checkpoint has these weights already
+
+    def interval(self, module: FlowModule, total: int) -> int:
+        """Steps between checks. The smaller the data, or its smallest class, the sooner it can be learned by heart."""
+        data = module.feed.data
+        classes = data.class_numbers(module.feed.partition.train)
+        rows = min(count for count in np.bincount(classes) if count) * max(1, len(data.domain.classes))
+        return int(max(_SOONEST, min(_SIGHTINGS * rows // module.batch_size, total // _CHECKS)))
+
+    def check(self, module: FlowModule, step: int) -> None:
+        """Examine the averaged generator as it is at ``step``."""
+        self.latest, self.checked_step = self.finder.examine(module.model), step
+        if not self.latest.is_copying:
+            self.clean_step, self._clean = step, copy.deepcopy(module.averaged.state_dict())
+
+    def model(self, module: FlowModule, finding: Finding | None = None) -> Model | None:
+        """The model that may be shown and exported, given a ``finding`` or else the latest. None if there is none."""
+        finding = finding or self.latest
+        if self.allow_copies or finding is None or not finding.is_copying:
+            return module.model
+        if not self._clean:
+            return None
+        model = copy.deepcopy(module.model)
+        model.generator.load_state_dict(self._clean)
+        return model
+
+    def verdict(self, finding: Finding) -> str:
+        """What to tell the user about the generator as it ended."""
+        if not finding.is_copying:
+            by_chance = f"{finding}, as chance allows" if finding.copies else f"none in {finding.samples} samples"
+            return f"it makes no copies of the data ({by_chance})"
+        if self.allow_copies:
+            return f"it COPIES the data ({finding}), so do not share it"
+        if not self._clean:
+            return f"the generator copies the data ({finding}), and did at every check, so no model was exported"
+        kept = f"the model is that of step {self.clean_step}, which did not"
+        return f"the generator came to copy the data ({finding}), so {kept}"
