@@ -1,23 +1,40 @@
 """The squared maximum mean discrepancy."""
 
+from collections.abc import Callable
+
+import numpy as np
+import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
-from mmdgen.heads.base import as_samples
-from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor
-from mmdgen.sums import kernel_sum
+from mmdgen.heads.base import as_samples, as_weights, or_equal, others_weight
+from mmdgen.kernels import Gaussian, Kernel, as_kernel, is_radial, median_bandwidth, radial_value, sq_dist_floor
+from mmdgen.sums import pair_total
 from mmdgen.sums.precision import full_precision
 
 
-def mmd2(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool = False) -> Tensor:
+def mmd2(
+    x: Tensor | np.ndarray,
+    y: Tensor | np.ndarray,
+    kernel: Kernel | Callable[[Tensor, Tensor], Tensor] | None = None,
+    unbiased: bool = False,
+    *,
+    x_weights: Tensor | np.ndarray | None = None,
+    y_weights: Tensor | np.ndarray | None = None,
+) -> Tensor:
     """MMD² between samples ``(..., n, d)`` and ``(..., m, d)``, with shape ``(...)``.
 
-    It is differentiable (once) by both samples and by the kernel's parameters. Memory is linear
-    in the points, in the backward pass too.
+    It is differentiable twice, by both samples, the weights and the kernel's parameters. Memory is
+    linear in the points, in the backward passes too.
 
     Args:
+        kernel: A kernel, or a function ``k(x, y)`` of two matrices. By default a Gaussian at the
+            `pooled_median` distance, which is held fixed in gradients. Values that are to be
+            compared with each other need one kernel, so give it.
         unbiased: Leave out the pair of each point with itself. The unbiased estimate **may be
             negative**, so take no root of it. The biased one is never below 0.
+        x_weights: Of shape ``(..., n)`` and not negative. They are normalised to sum to 1.
+        y_weights: The same, of shape ``(..., m)``.
 
     Example:
         >>> from mmdgen.kernels import Energy
@@ -28,16 +45,39 @@ def mmd2(x: Tensor, y: Tensor, kernel: Kernel, unbiased: bool = False) -> Tensor
     n, m = x.shape[-2], y.shape[-2]
     if unbiased and min(n, m) < 2:
         raise InputError("the unbiased MMD² needs at least 2 points in each sample.")
-    across = kernel_sum(kernel, x, y, y.new_full((m,), 1 / m)).mean(-1)
-    value = (_within(kernel, x, unbiased) - across) + (_within(kernel, y, unbiased) - across)
+    a, b = as_weights(x_weights, x, "x_weights"), as_weights(y_weights, y, "y_weights")
+    kernel = Gaussian(pooled_median(x, y)) if kernel is None else as_kernel(kernel)
+    across = pair_total(kernel, x, or_equal(a, x), y, or_equal(b, y)) / (n * m)
+    value = (_within(kernel, x, a, unbiased) - across) + (_within(kernel, y, b, unbiased) - across)
     # Rounding alone can take it below 0. Lift the value, but keep its gradient.
     return value if unbiased else value - value.detach().clamp_max(0)
 
 
-def _within(kernel: Kernel, x: Tensor, unbiased: bool) -> Tensor:
-    n, radial = x.shape[-2], is_radial(kernel)
-    mean = kernel_sum(kernel, x, x, x.new_full((n,), 1 / (n - unbiased)), skip_own=unbiased or radial).mean(-1)
-    if unbiased or not radial:
-        return mean
+def pooled_median(*samples: Tensor) -> float:
+    """The median distance among the points of all samples, whatever their weights. 1 if they all coincide.
+
+    Leading dimensions are pooled too, so that every problem gets the same kernel.
+    """
+    points = torch.cat([sample.detach().flatten(0, -2) for sample in samples])
+    if not points.isfinite().all():
+        raise InputError("the samples hold NaN or infinity, so they have no median distance.")
+    if (points == points[0]).all():
+        return 1.0
+    try:
+        return median_bandwidth(points)
+    except InputError:  # so few points differ from the rest that the median's subsample missed them
+        return median_bandwidth(points.unique(dim=0))
+
+
+def _within(kernel: Kernel, x: Tensor, weights: Tensor | None, unbiased: bool) -> Tensor:
+    """The mean of the kernel over the pairs of one sample."""
+    n, w = x.shape[-2], or_equal(weights, x)
+    if unbiased:
+        pairs = n * (n - 1) if weights is None else (w * others_weight(w, "the unbiased MMD²")).sum(-1)
+        return pair_total(kernel, x, w, x, w, skip_own=True) / pairs
+    if not is_radial(kernel):
+        return pair_total(kernel, x, w, x, w) / n**2
+    # Pairs at distance 0 are slow to tell from near ones, and their value is known.
     with full_precision(x.device):
-        return mean + radial_value(kernel, x.new_zeros(1) + sq_dist_floor(kernel, x.dtype))[0] / n
+        at_zero = radial_value(kernel, x.new_zeros(1) + sq_dist_floor(kernel, x.dtype)).reshape(())
+    return (pair_total(kernel, x, w, x, w, skip_own=True) + at_zero * w.square().sum(-1)) / n**2

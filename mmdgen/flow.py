@@ -1,15 +1,19 @@
 """The noisy particle update, and the loss that trains a generator with it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import require_positive
-from mmdgen.heads import Head
-from mmdgen.heads.base import as_samples
+from mmdgen.heads import Head, Witness
+from mmdgen.heads.base import as_samples, as_weights
 from mmdgen.schedules import Constant, Schedule
+from mmdgen.sums import many_calls
 from mmdgen.sums.precision import full_precision
+
+_LONG_RUN = 100  # steps that repay compiling the kernel's sums, however few the particles
 
 
 class NoisyFlow(nn.Module):
@@ -18,7 +22,8 @@ class NoisyFlow(nn.Module):
     ``u`` is standard normal, from torch's global generator. Only the query is noised: the witness
     ``f`` is built from the clean particles, so a sample that matches the data stays put.
 
-    Particles ``x`` have shape ``(..., n, d)`` and data ``y`` have shape ``(..., m, d)``.
+    Particles ``x`` have shape ``(..., n, d)`` and data ``y`` have shape ``(..., m, d)``. Every method
+    takes the keywords ``x_weights`` ``(..., n)`` and ``y_weights`` ``(..., m)``, and passes them to the head.
 
     Args:
         head: Builds the witness.
@@ -43,29 +48,39 @@ class NoisyFlow(nn.Module):
         self.calls = 0
 
     @torch.no_grad()
-    def update(self, x: Tensor, y: Tensor, beta: float) -> Tensor:
+    def update(self, x: Tensor, y: Tensor, beta: float, **weights: Tensor | None) -> Tensor:
         """One update at a given noise level."""
-        witness = self.head(x, y)
+        witness = self.head(x, y, **weights)
         # Drawing into strided memory, as a batch of groups has, is several times slower.
-        offset = beta * torch.randn_like(witness.particles, memory_format=torch.contiguous_format) if beta else None
+        offset = torch.randn_like(witness.particles, memory_format=torch.contiguous_format).mul_(beta) if beta else None
         return torch.add(witness.particles, witness.grad_at_particles(offset), alpha=-self.step_size)
 
-    def step(self, x: Tensor, y: Tensor) -> Tensor:
+    def step(self, x: Tensor, y: Tensor, **weights: Tensor | None) -> Tensor:
         """One update at the schedule's next noise level. Returns the moved particles."""
         self._observe(x, y)
-        return self.update(x, y, self._next_beta(x, y))
+        return self.update(x, y, self._next_beta(x, y, weights), **weights)
 
-    def run(self, x: Tensor, y: Tensor, steps: int, callback: Callable[[int, Tensor], None] | None = None) -> Tensor:
+    def run(
+        self,
+        x: Tensor,
+        y: Tensor,
+        steps: int,
+        callback: Callable[[int, Tensor], None] | None = None,
+        **weights: Tensor | None,
+    ) -> Tensor:
         """Make ``steps`` updates. After each, ``callback`` gets their number so far and the particles."""
         self.calls = 0
         for step in range(steps):
-            self._observe(x, y)
-            x = self.update(x, y, self._next_beta(x, y, total=steps))
+            with many_calls() if steps >= _LONG_RUN else nullcontext():
+                self._observe(x, y)
+                x = self.update(x, y, self._next_beta(x, y, weights, total=steps), **weights)
             if callback is not None:
                 callback(step + 1, x)
         return x
 
-    def target(self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None) -> Tensor:
+    def target(
+        self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None, **weights: Tensor | None
+    ) -> Tensor:
         """Where ``updates`` updates take the particles.
 
         Args:
@@ -73,34 +88,61 @@ class NoisyFlow(nn.Module):
             labels: For the head's `observe`.
         """
         self._observe(x, y, labels)
-        beta = self._next_beta(x, y) if beta is None else beta
+        beta = self._next_beta(x, y, weights) if beta is None else beta
         for _ in range(self.updates):
-            x = self.update(x, y, beta)
+            x = self.update(x, y, beta, **weights)
         return x
 
-    def loss(self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None) -> Tensor:
-        """``mean |x - target|²``, with the target detached.
+    def loss(
+        self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None, **weights: Tensor | None
+    ) -> Tensor:
+        """``mean |x - target|²``, with the target detached. It is a step of training, so it implies `many_calls`.
 
-        With no noise and one update, its gradient is that of ``step_size * MMD²``.
+        With no noise and one update, its gradient is that of ``step_size * MMD²``, by the weights too.
         """
-        error = x - self.target(x, y, beta, labels)
-        return error.square().sum() / error.shape[:-1].numel()
+        with many_calls():
+            squares = (x - self.target(x, y, beta, labels, **weights)).square()
+            x_weights = as_weights(weights.get("x_weights"), squares, "x_weights")
+            if x_weights is not None:
+                squares = squares * x_weights.detach()[..., None]
+            loss = squares.sum() / squares.shape[:-1].numel()
+            if not any(isinstance(w, Tensor) and w.requires_grad for w in weights.values()):
+                return loss
+            # By a point's weight, MMD² has twice the slope of the witness's gap between the samples.
+            with torch.no_grad():
+                witness = self.head(x, y, **weights)
+            slope = 2 * self.step_size * _gap(witness, x, y, weights)
+            return loss + (slope - slope.detach())
 
     def _observe(self, x: Tensor, y: Tensor, labels: Tensor | None = None) -> None:
         if self.head.has_state:
+            x, y = as_samples(x, y)
             with full_precision(x.device):
-                self.head.observe(*as_samples(x.detach(), y.detach()), labels)
+                self.head.observe(x.detach(), y.detach(), labels)
 
-    def _next_beta(self, x: Tensor, y: Tensor, total: int | None = None) -> float:
+    def _next_beta(self, x: Tensor, y: Tensor, weights: dict[str, Tensor | None], total: int | None = None) -> float:
         @torch.no_grad()
         def probe(beta: float) -> float:
-            witness = self.head(x, y)
-            energy = (witness(x).mean() - witness(y).mean()) / 2
+            witness = self.head(x, y, **weights)
+            energy = _gap(witness, x, y, weights) / 2
             force = witness.grad_at_particles(beta * torch.randn_like(witness.particles))
-            return (force.square().sum(-1).mean() / energy).item() if energy > 0 else 0.0
+            power = _mean(force.square().sum(-1), weights.get("x_weights"))
+            return (power / energy).item() if energy > 0 else 0.0
 
         self.calls += 1
         return self.noise(self.calls - 1, total, probe)
+
+
+def _gap(witness: Witness, x: Tensor, y: Tensor, weights: dict[str, Tensor | None]) -> Tensor:
+    """The witness's mean over ``x`` less its mean over ``y``, with a gradient by the weights alone."""
+    with torch.no_grad():
+        at_x, at_y = witness(x), witness(y)
+    return _mean(at_x, weights.get("x_weights")) - _mean(at_y, weights.get("y_weights"))
+
+
+def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    weights = as_weights(weights, values[..., None], "weights")
+    return (values if weights is None else values * weights).mean()
 
 
 class DiffusionFlow(NoisyFlow):
@@ -110,6 +152,6 @@ class DiffusionFlow(NoisyFlow):
     """
 
     @torch.no_grad()
-    def update(self, x: Tensor, y: Tensor, beta: float) -> Tensor:
-        moved = super().update(x, y, 0.0)
+    def update(self, x: Tensor, y: Tensor, beta: float, **weights: Tensor | None) -> Tensor:
+        moved = super().update(x, y, 0.0, **weights)
         return moved + beta * torch.randn_like(moved)

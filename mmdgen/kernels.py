@@ -1,9 +1,15 @@
 """Kernels: formulas only. `mmdgen.sums` decides how sums of them are computed."""
 
 import copy
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,8 +20,10 @@ class Kernel(nn.Module):
     """A symmetric, (conditionally) positive definite function of two points.
 
     A kernel that depends on distance alone subclasses `RadialKernel`. Any other subclasses this
-    class and writes `forward`. Kernels add and scale: ``k1 + 0.5 * k2``.
+    class and writes `forward`. Kernels add, scale and multiply: ``k1 + 0.5 * k2 * k3``.
     """
+
+    __array_ufunc__ = None  # so that a NumPy number times a kernel is left to the kernel
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """Map points of shapes ``(n, d)`` and ``(m, d)`` to kernel values of shape ``(n, m)``."""
@@ -31,8 +39,10 @@ class Kernel(nn.Module):
     def __radd__(self, other: int) -> "Kernel":
         return self if other == 0 else NotImplemented  # the built-in sum() starts from 0
 
-    def __mul__(self, weight: float) -> "Sum":
-        return Sum([self], [weight]) if isinstance(weight, int | float) else NotImplemented
+    def __mul__(self, other: "float | Kernel") -> "Kernel":
+        if isinstance(other, Kernel):
+            return Product([self, other])
+        return Sum([self], [other]) if isinstance(other, numbers.Real) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -48,7 +58,7 @@ class Sum(Kernel):
     def __init__(self, kernels: list[Kernel], weights: list[float] | None = None) -> None:
         super().__init__()
         self.kernels = nn.ModuleList(kernels)
-        self.weights = [1.0] * len(kernels) if weights is None else list(weights)
+        self.weights = [1.0] * len(kernels) if weights is None else [float(weight) for weight in weights]
         if not kernels or len(self.weights) != len(kernels):
             raise InputError(f"a sum of {len(kernels)} kernels cannot take {len(self.weights)} weights.")
         for weight in self.weights:
@@ -60,6 +70,118 @@ class Sum(Kernel):
     def terms(self) -> list[tuple[float, Kernel]]:
         parts: list[Kernel] = list(self.kernels)  # type: ignore[arg-type]
         return [(w * inner, term) for w, part in zip(self.weights, parts) for inner, term in part.terms()]
+
+
+class Product(Kernel):
+    """A product of kernels, as built by ``*``. A product of radial kernels is radial, and as fast.
+
+    It is positive definite if every factor is, which `Energy` is not.
+
+    Args:
+        kernels: The factors.
+
+    Example:
+        >>> (Laplace() * Gaussian())(torch.tensor([[0.0]]), torch.tensor([[2.0]])).log()
+        tensor([[-4.]])
+    """
+
+    def __init__(self, kernels: list[Kernel]) -> None:
+        super().__init__()
+        if not kernels:
+            raise InputError("a product needs at least one kernel.")
+        self.kernels: Any = nn.ModuleList(kernels)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functools.reduce(operator.mul, (kernel(x, y) for kernel in self.kernels))
+
+    def terms(self) -> list[tuple[float, Kernel]]:
+        choices = list(itertools.product(*(kernel.terms() for kernel in self.kernels)))
+        if list(choices[0]) == [(1.0, kernel) for kernel in self.kernels] and len(choices) == 1:
+            return [(1.0, self)]
+        return [(math.prod(w for w, _ in choice), Product([term for _, term in choice])) for choice in choices]
+
+
+class Anisotropic(Kernel):
+    """A kernel with a bandwidth for each dimension: ``kernel(x / bandwidths, y / bandwidths)``.
+
+    Args:
+        kernel: Any kernel. Its own bandwidth multiplies these.
+        bandwidths: One positive number for each dimension. An `nn.Parameter` is learnable through `mmd2`.
+
+    Example:
+        >>> Anisotropic(Energy(), [1.0, 10.0])(torch.zeros(1, 2), torch.tensor([[3.0, 40.0]]))
+        tensor([[-5.]])
+    """
+
+    def __init__(self, kernel: Kernel, bandwidths: list[float] | Tensor) -> None:
+        super().__init__()
+        self.kernel, self.bandwidths = as_kernel(kernel), _checked_bandwidths(bandwidths)
+        if torch.as_tensor(self.bandwidths).ndim != 1:
+            raise InputError(f"bandwidths must list one number for each dimension, but is {bandwidths}.")
+
+    def scales(self, like: Tensor) -> Tensor:
+        """The bandwidths as a tensor that can divide the points ``like``."""
+        if len(self.bandwidths) != like.shape[-1]:
+            raise InputError(f"{len(self.bandwidths)} bandwidths cannot serve points of {like.shape[-1]} dimensions.")
+        return torch.as_tensor(self.bandwidths, dtype=like.dtype, device=like.device)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        scales = self.scales(x)
+        return self.kernel(x / scales, y / scales)
+
+    def terms(self) -> list[tuple[float, Kernel]]:
+        parts: list[tuple[float, Kernel]] = []
+        for weight, term in self.kernel.terms():
+            part = copy.copy(self)  # shallow, so the bandwidths stay shared
+            part._modules = {"kernel": term}
+            parts.append((weight, part))
+        return parts
+
+    def extra_repr(self) -> str:
+        return f"bandwidths={self.bandwidths}"
+
+
+class Pairwise(Kernel):
+    """A plain function as a kernel. Whatever takes a kernel wraps a function in this.
+
+    Args:
+        function: Maps tensors of shapes ``(n, d)`` and ``(m, d)`` to a tensor of shape ``(n, m)``.
+    """
+
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        values = self.function(x, y)
+        if not isinstance(values, Tensor) or values.shape != (len(x), len(y)):
+            found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
+            raise InputError(
+                f"a kernel function must map {len(x)} and {len(y)} points to a tensor of shape "
+                f"{(len(x), len(y))}, but gave {found}. Write it with torch, for all pairs at once."
+            )
+        return values
+
+
+def as_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor]) -> Kernel:
+    """A kernel as it is, or a function of two matrices as a kernel."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, type) or not callable(kernel):
+        raise InputError(f"expected a kernel such as Gaussian(1.0), or a function k(x, y), but got {kernel!r}.")
+    return Pairwise(kernel)
+
+
+def _checked_bandwidths(given: Any) -> Any:
+    """A tensor as it is, and anything else, such as NumPy's numbers, as a float or a list of floats."""
+    if isinstance(given, Sequence) and any(isinstance(entry, Tensor) and entry.requires_grad for entry in given):
+        raise InputError("a list cannot hold learnable bandwidths. Add kernels that have one each.")
+    values = np.asarray(given.detach().cpu().double() if isinstance(given, Tensor) else given, dtype=np.float64)
+    if values.ndim > 1 and not isinstance(given, Tensor):
+        raise InputError(f"bandwidths must be a number or a flat list, but have shape {values.shape}.")
+    for value in values.flatten().tolist() or [0.0]:
+        require_positive(bandwidth=value)
+    return given if isinstance(given, Tensor) else values.tolist()
 
 
 class RadialKernel(Kernel):
@@ -83,11 +205,11 @@ class RadialKernel(Kernel):
     def __init__(self, bandwidth: float | list[float] | Tensor = 1.0) -> None:
         super().__init__()
         if isinstance(bandwidth, Tensor) and bandwidth.numel() != 1:
-            raise InputError("a tensor bandwidth holds one number. For a mixture, give a list.")
-        values = torch.as_tensor(bandwidth, dtype=torch.float64).detach().flatten().tolist()
-        for value in values or [0.0]:
-            require_positive(bandwidth=value)
-        self.bandwidth = bandwidth
+            raise InputError(
+                "a tensor bandwidth holds one number. For a mixture, give a list. For a bandwidth for each "
+                "dimension, use Anisotropic."
+            )
+        self.bandwidth = _checked_bandwidths(bandwidth)
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         """Map squared distances, already divided by ``bandwidth**2``, to kernel values.
@@ -101,11 +223,11 @@ class RadialKernel(Kernel):
         return radial_value(self, sq_dist + sq_dist_floor(self, sq_dist.dtype))
 
     def terms(self) -> list[tuple[float, Kernel]]:
-        if not isinstance(self.bandwidth, Sequence):
+        if isinstance(self.bandwidth, float | Tensor) or np.ndim(self.bandwidth) == 0:
             return [(1.0, self)]
         parts = [copy.copy(self) for _ in self.bandwidth]  # shallow, so parameters stay shared
         for part, bandwidth in zip(parts, self.bandwidth):
-            part.bandwidth = bandwidth
+            part.bandwidth = float(bandwidth)
         return [(1.0, part) for part in parts]
 
     def extra_repr(self) -> str:
@@ -113,22 +235,63 @@ class RadialKernel(Kernel):
 
 
 def is_radial(kernel: Kernel) -> bool:
-    """Whether every term is fully described by its `profile`."""
-    return all(type(term).forward is RadialKernel.forward for _, term in kernel.terms())
+    """Whether the kernel is built from `profile` methods alone."""
+    if isinstance(kernel, RadialKernel):
+        return type(kernel).forward is RadialKernel.forward
+    return all(type(factor).forward is RadialKernel.forward for _, term in kernel.terms() for factor in _factors(term))
 
 
 def radial_value(kernel: Kernel, sq_dist: Tensor) -> Tensor:
-    """The value of a radial kernel, or of a sum of them, at squared distances in data units."""
-    terms: list = kernel.terms()
-    values = [weight * term.profile(sq_dist / term.bandwidth**2) for weight, term in terms]
+    """The value of a radial kernel at squared distances in data units."""
+    values = []
+    for weight, term in kernel.terms():
+        profiles = (factor.profile(sq_dist / factor.bandwidth**2) for factor in _factors(term))
+        values.append(weight * functools.reduce(operator.mul, profiles))
     return sum(values[1:], values[0])
 
 
 def sq_dist_floor(kernel: Kernel, dtype: torch.dtype) -> Tensor | float:
     """The squared distance that stands in for 0: too small to change a value, with a finite slope."""
-    terms: list = kernel.terms()
-    floor = sum(term.bandwidth**2 for _, term in terms) * (1e-60 if dtype == torch.float64 else 1e-22)
-    return floor.detach() if isinstance(floor, Tensor) else floor
+    scale = sum(factor.bandwidth**2 for _, term in kernel.terms() for factor in _factors(term))
+    if isinstance(scale, Tensor):
+        scale = scale.detach().to(dtype).reshape(())
+    return scale * (1e-60 if dtype == torch.float64 else 1e-22)
+
+
+def without_scales(kernels: list[Kernel], *samples: Tensor) -> tuple[list[Kernel], Tensor | None, tuple[Tensor, ...]]:
+    """Move the bandwidths that `Anisotropic` kernels share into the samples, which may leave radial kernels.
+
+    Returns the kernels, what the samples were divided by if anything, and the samples.
+    """
+    wrapped = [kernel for kernel in kernels if isinstance(kernel, Anisotropic)]
+    if len(wrapped) < len(kernels) or any(kernel.bandwidths is not wrapped[0].bandwidths for kernel in wrapped):
+        return kernels, None, samples
+    scales = wrapped[0].scales(samples[0])
+    return [kernel.kernel for kernel in wrapped], scales, tuple(sample / scales for sample in samples)
+
+
+def has_spectrum(term: Kernel) -> bool:
+    """Whether `draw_frequencies` can serve one of a kernel's terms."""
+    return all(
+        has_spectrum(factor.kernel) if isinstance(factor, Anisotropic) else hasattr(factor, "frequencies")
+        for factor in _factors(term)
+    )
+
+
+def draw_frequencies(term: Kernel, count: int, like: Tensor) -> Tensor:
+    """``count`` draws from the spectrum of one of a kernel's terms, for the points ``like``."""
+    draws = []
+    for factor in _factors(term):
+        if isinstance(factor, Anisotropic):
+            draws.append(draw_frequencies(factor.kernel, count, like) / factor.scales(like))
+        else:
+            with like.device:
+                draws.append(factor.frequencies(count, like.shape[-1]).to(like) / getattr(factor, "bandwidth", 1.0))
+    return sum(draws[1:], draws[0])  # multiplying kernels convolves their spectra
+
+
+def _factors(term: Kernel) -> list[Any]:
+    return [factor for part in term.kernels for factor in _factors(part)] if isinstance(term, Product) else [term]
 
 
 def _gamma(shape: float, rate: float, count: int) -> Tensor:
@@ -188,7 +351,7 @@ class RationalQuadratic(RadialKernel):
     def __init__(self, bandwidth: float | list[float] | Tensor = 1.0, alpha: float = 1.0) -> None:
         super().__init__(bandwidth)
         require_positive(alpha=alpha)
-        self.alpha = alpha
+        self.alpha = alpha if isinstance(alpha, Tensor) else float(alpha)
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         return torch.exp(-self.alpha * torch.log1p(sq_dist / (2 * self.alpha)))
@@ -208,7 +371,7 @@ class Matern(RadialKernel):
         super().__init__(bandwidth)
         if nu not in (1.5, 2.5):
             raise InputError(f"Matern takes nu=1.5 or nu=2.5, not {nu}. For nu=0.5, use Laplace.")
-        self.nu = nu
+        self.nu = float(nu)
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         r = math.sqrt(2 * self.nu) * sq_dist.sqrt()
@@ -218,7 +381,17 @@ class Matern(RadialKernel):
         return torch.randn(count, dim) * _gamma(self.nu, self.nu, count).rsqrt()  # Student's t
 
 
-def median_bandwidth(points: Tensor, max_points: int = 1000) -> float:
+def as_tensor(values: Any) -> Tensor:
+    """A tensor as it is, or a copy of an array or of nested lists."""
+    if isinstance(values, Tensor):
+        return values
+    array = np.array(values, order="C")  # torch takes no array that is read-only or reversed
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"expected a tensor or an array of real numbers, but got values of type {array.dtype}.")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+
+def median_bandwidth(points: Tensor | np.ndarray, max_points: int = 1000) -> float:
     """The median distance between distinct points of shape ``(n, d)``.
 
     Coincident pairs are left out, so the result is positive however many there are.
@@ -228,7 +401,7 @@ def median_bandwidth(points: Tensor, max_points: int = 1000) -> float:
         Gaussian(bandwidth=2.0)
     """
     chosen = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:max_points]
-    distances = torch.pdist(points.detach().cpu()[chosen].double())
+    distances = torch.pdist(as_tensor(points).detach()[chosen].cpu().double())
     if not (distances > 0).any():
         raise InputError("the points all coincide, so they have no median distance. Give a bandwidth.")
     return distances[distances > 0].median().item()

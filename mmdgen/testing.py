@@ -1,6 +1,7 @@
 """A conformance check for kernels, your own included."""
 
 import copy
+import functools
 from collections.abc import Callable
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from mmdgen.heads import Exact
 from mmdgen.heads.features import Fourier
-from mmdgen.kernels import Kernel
+from mmdgen.kernels import Anisotropic, Kernel, Product, as_kernel, has_spectrum
 from mmdgen.randomness import seeded
 
 
@@ -16,7 +17,7 @@ class KernelCheckError(AssertionError):
     """A kernel lacks a property. The message starts with the property's name."""
 
 
-def check_kernel(kernel: Kernel, dim: int | None = None) -> None:
+def check_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor], dim: int | None = None) -> None:
     """Raise a `KernelCheckError` that names the first property that ``kernel`` lacks.
 
     The properties are finite values, symmetry, conditional positive definiteness, gradients that
@@ -25,22 +26,31 @@ def check_kernel(kernel: Kernel, dim: int | None = None) -> None:
     each bandwidth up to several, so passing is evidence, not proof.
 
     Args:
-        dim: The dimension of the points. By default 1, 3 and 16 are tried.
+        dim: The dimension of the points. By default 1, 3 and 16 are tried, or what `Anisotropic` fixes.
 
     Example:
         >>> from mmdgen.kernels import Matern
         >>> check_kernel(Matern(bandwidth=2.0), dim=3)
     """
     with seeded(0):
-        for _, term in kernel.terms():
+        for _, term in as_kernel(kernel).terms():
             precise = copy.deepcopy(term).cpu().double()
-            bandwidth = torch.as_tensor(getattr(term, "bandwidth", 1.0)).item()
-            for d in [dim] if dim else [1, 3, 16]:
+            bandwidth = _length_scale(precise)
+            for d in [dim] if dim else [len(bandwidth)] if bandwidth.ndim else [1, 3, 16]:
                 for spread in (0.3, 1.0, 4.0):
                     points = torch.randn(96, d, dtype=torch.float64) * (bandwidth * spread / d**0.5)
                     for name, check in _CHECKS.items():
                         if problem := check(precise, points):
                             raise KernelCheckError(f"{name}: {type(term).__name__} in {d} dimension(s) {problem}")
+
+
+def _length_scale(term: Kernel) -> Tensor:
+    """The distance over which a term varies: one number, or one for each dimension."""
+    if isinstance(term, Anisotropic):
+        return _length_scale(term.kernel) * torch.as_tensor(term.bandwidths).detach()
+    if isinstance(term, Product):
+        return functools.reduce(torch.minimum, map(_length_scale, term.kernels))
+    return torch.as_tensor(getattr(term, "bandwidth", 1.0), dtype=torch.float64).detach().reshape(())
 
 
 def _finite(kernel: Kernel, points: Tensor) -> str | None:
@@ -57,7 +67,7 @@ def _coincident(kernel: Kernel, points: Tensor) -> str | None:
         witness = Exact(copy.deepcopy(kernel).to(dtype))(x[:4], x[2:8])
         if not (witness(x).isfinite().all() and witness.grad(x).isfinite().all()):
             return f"gives a {dtype} value or gradient that is not finite where two points are equal."
-    step = 1e-9 * points.std()
+    step = 1e-9 * points.std(0)
     nearby, scale = kernel(points + step, points).diagonal(), kernel(points[:5], points[5:]).abs().max()
     jump = (kernel(points, points).diagonal() - nearby).abs().max()
     return None if jump <= 0.05 * scale else f"jumps by {jump:.2g} as two points meet."
@@ -80,8 +90,7 @@ def _definiteness(kernel: Kernel, points: Tensor) -> str | None:
 
 def _gradients(kernel: Kernel, points: Tensor) -> str | None:
     z, x, y = points[:8], points[8:16], points[16:24]
-    direction = torch.randn_like(z)
-    step = 1e-6 * points.std()
+    direction, step = torch.randn_like(z) * points.std(0), 1e-6
     ahead, behind = (kernel(q, x).mean(1) - kernel(q, y).mean(1) for q in (z + step * direction, z - step * direction))
     expected = (ahead - behind) / (2 * step)
     try:
@@ -93,7 +102,7 @@ def _gradients(kernel: Kernel, points: Tensor) -> str | None:
 
 
 def _features(kernel: Kernel, points: Tensor, count: int = 20_000) -> str | None:
-    if not hasattr(kernel, "frequencies"):
+    if not has_spectrum(kernel):
         return None
     features, x = Fourier(kernel), points[:16]
     drawn = features.draw(count, x)

@@ -6,7 +6,7 @@ import torch
 from profiles import TRACEABLE, Custom
 
 from mmdgen.kernels import Gaussian, Laplace
-from mmdgen.sums import fused
+from mmdgen.sums import dispatch, fused
 
 
 def check_shapes(device):
@@ -36,7 +36,11 @@ def check_custom_profiles(device):
         assert ref.error(out[0], torch.autograd.grad(total, at)[0]) < 1e-5, name
 
 
-CHECKS = [check_shapes, check_near_and_coincident_pairs, check_custom_profiles]
+def check_first_use(device):
+    dispatch._check_fused(torch.device(device))
+
+
+CHECKS = [check_shapes, check_near_and_coincident_pairs, check_custom_profiles, check_first_use]
 
 if __name__ == "__main__":
     torch.manual_seed(0)

@@ -9,6 +9,7 @@ from mmdgen import InputError
 from mmdgen.heads import Exact
 from mmdgen.kernels import Energy, Gaussian, Kernel, Laplace
 from mmdgen.sums import distances
+from mmdgen.sums.precision import full_precision
 
 ROUGH = ["laplace", "energy"]
 
@@ -88,6 +89,22 @@ def test_a_global_matmul_precision_changes_nothing(precision, device):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert ref.error(actual, ref.gradient("gaussian", 0.3, x, x, y)) < 1e-5
+
+
+@pytest.mark.parametrize("switch", ["older", "newer"])
+def test_tf32_is_off_inside_a_head_and_back_on_after_it(switch):
+    products = torch.backends.cuda.matmul
+    try:
+        if switch == "older":
+            torch.set_float32_matmul_precision("medium")
+        else:
+            products.fp32_precision = "tf32"
+        with full_precision(torch.device("cuda")):
+            assert (products.fp32_precision, products.allow_tf32) == ("ieee", False)  # raises if the switches disagree
+        assert products.fp32_precision == "tf32"
+        assert switch == "newer" or torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def test_narrow_laplace_in_two_dimensions(device):

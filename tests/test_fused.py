@@ -1,13 +1,15 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import fused_cases
 import pytest
+import reference as ref
 import torch
 
 from mmdgen.kernels import Gaussian, Laplace, Matern
-from mmdgen.sums import fused
+from mmdgen.sums import dispatch, fused, kernel_gradient, tiled
 from mmdgen.sums.formula import trace
 
 triton = pytest.importorskip("triton")
@@ -20,7 +22,7 @@ def source_of(kernel):
 def test_under_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}  # Triton reads this when it is imported
     done = subprocess.run([sys.executable, fused_cases.__file__], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == "3 checks done", done.stderr
+    assert done.stdout.strip() == "4 checks done", done.stderr
 
 
 @pytest.mark.gpu
@@ -57,6 +59,34 @@ def test_a_new_bandwidth_compiles_nothing():
     (first, constants), (second, others) = source_of(Laplace(0.3)), source_of(Laplace(7.0))
     assert first == second
     assert constants != others
+
+
+def no_compiler(*job, **options):
+    raise RuntimeError("Failed to find C compiler.\nPlease specify one.")
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        (no_compiler, "Failed to find C compiler. Please"),
+        (lambda *job, **options: 1.001 * tiled.gradients(*job, **options), "relative error is 1.0e-03"),
+        (lambda *job, **options: torch.nan * tiled.gradients(*job, **options), "relative error is nan"),
+    ],
+)
+def test_a_fused_path_that_fails_or_differs_steps_aside_with_one_message(program, reason, monkeypatch, request):
+    monkeypatch.setattr(fused, "wins", lambda *_: True)
+    monkeypatch.setattr(fused, "gradients", program)
+    request.addfinalizer(dispatch._fused_works.cache_clear)
+    dispatch._fused_works.cache_clear()
+    (z, points), state = ref.samples(3), torch.get_rng_state()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        found = [kernel_gradient(Laplace(), z, points, torch.ones(len(points))) for _ in range(2)]
+    assert len(said) == 1
+    assert reason in str(said[0].message)
+    assert torch.equal(state, torch.get_rng_state())
+    for gradient in found:
+        assert ref.error(gradient, ref.pair_gradients("laplace", 1.0, z, points).sum(1)) < 1e-5
 
 
 def test_it_is_chosen_only_on_a_gpu_in_float32(device):

@@ -7,9 +7,11 @@ import reference as ref
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
 from torch import nn
 
-from mmdgen import mmd2
+from mmdgen import InputError, mmd2
+from mmdgen.heads import Exact
 from mmdgen.kernels import Gaussian, Kernel, Laplace, RadialKernel
 
 
@@ -75,6 +77,51 @@ def test_a_sample_against_itself_is_never_below_zero(name, dim, n):
     x, kernel = ref.samples(dim, n)[0], ref.KERNELS[name][0](1.0)
     assert 0 <= mmd2(x, x.flip(0), kernel) < 1e-5
     assert mmd2(x, x, kernel, unbiased=True) < 0
+
+
+@pytest.mark.parametrize("dim", [2, 9])
+def test_bands_of_a_large_sample_add_up(dim):
+    x, y = (sample.requires_grad_() for sample in ref.samples(dim, 1100, 30))
+    value = mmd2(x, y, Laplace(0.7))
+    (3 * value).backward()
+    expected = ref.witness("laplace", 0.7, x, x, y).mean() - ref.witness("laplace", 0.7, y, x, y).mean()
+    assert value.item() == pytest.approx(expected, abs=1e-6)
+    assert ref.error(x.grad, 6 * ref.gradient("laplace", 0.7, x, x, y) / len(x)) < 1e-5
+
+
+def test_the_default_kernel_is_a_gaussian_at_the_median_distance():
+    x, y = ref.samples(3, 10, 13, dtype=torch.float64)  # an odd number of pairs
+    h = np.median(pdist(np.concatenate([x, y])))
+    expected = ref.witness("gaussian", h, x, x, y).mean() - ref.witness("gaussian", h, y, x, y).mean()
+    assert mmd2(x, y).item() == pytest.approx(expected)
+    assert mmd2(1e6 * x, 1e6 * y).item() == pytest.approx(expected)
+    assert mmd2(torch.ones(4, 2), torch.ones(3, 2)) == 0
+
+
+def test_numpy_arrays_serve_as_samples():
+    x, y = np.arange(12).reshape(6, 2)[::-1], np.ones((4, 2))  # integers in reverse, and read-only
+    y.flags.writeable = False
+    expected = ref.witness("laplace", 3.0, x, x, y).mean() - ref.witness("laplace", 3.0, y, x, y).mean()
+    assert mmd2(x, y, Laplace(3.0)).item() == pytest.approx(expected)
+    assert ref.error(Exact(Laplace(3.0))(x, y).grad(y + 1), ref.gradient("laplace", 3.0, y + 1, x, y)) < 1e-12
+
+
+def test_a_function_serves_as_the_kernel_and_what_it_captures_gets_a_gradient():
+    (x, y), scale = ref.samples(3, dtype=torch.float64), torch.tensor(2.0, requires_grad=True)
+    value = mmd2(x, y, lambda a, b: scale**2 * a @ b.T)
+    value.backward()
+    gap = (x.mean(0) - y.mean(0)).square().sum().item()
+    assert (value.item(), scale.grad.item()) == pytest.approx((4 * gap, 4 * gap))
+    torch.testing.assert_close(Exact(lambda a, b: a @ b.T)(x, y).grad(x)[0], x.mean(0) - y.mean(0))
+
+
+@pytest.mark.parametrize(
+    "kernel, message",
+    [(Gaussian, "expected a kernel"), ("gaussian", "expected a kernel"), (lambda a, b: (a @ b.T).sum(), "all pairs")],
+)
+def test_what_is_not_a_kernel_is_refused(kernel, message):
+    with pytest.raises(InputError, match=message):
+        mmd2(*ref.samples(2), kernel)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")

@@ -1,16 +1,26 @@
 """What all heads and witnesses have in common: checks, precision, and balancing."""
 
-import functools
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import InputError
+from mmdgen.kernels import as_tensor
 from mmdgen.sums.precision import full_precision
 
 
-def as_samples(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Check two samples, and give them one batch shape and one dtype of float32 or better."""
+def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, Tensor]:
+    """Check two samples, and give them one batch shape and one dtype of float32 or better.
+
+    An array becomes a tensor on the other sample's device.
+    """
+    if not isinstance(x, Tensor):
+        x = as_tensor(x).to(y.device if isinstance(y, Tensor) else "cpu")
+    if not isinstance(y, Tensor):
+        y = as_tensor(y).to(x.device)
     if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-1] or 0 in (*x.shape[-2:], y.shape[-2]):
         raise InputError(
             f"expected two non-empty samples of shapes (..., n, d) and (..., m, d), but got "
@@ -23,6 +33,46 @@ def as_samples(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.to(dtype), y.to(dtype)
 
 
+def as_weights(weights: Any, sample: Tensor, name: str) -> Tensor | None:
+    """Check weights ``(..., n)`` for a sample ``(..., n, d)``, and give them its batch shape and a mean of 1."""
+    if weights is None:
+        return None
+    weights, shape = as_tensor(weights).to(sample.device), sample.shape[:-1]
+    fits = 0 < weights.ndim <= len(shape) and all(a in (1, b) for a, b in zip(weights.shape[::-1], shape[::-1]))
+    if not fits or weights.shape[-1] != shape[-1]:
+        raise InputError(f"{name} must have shape {tuple(shape)}, one for each point, but has {tuple(weights.shape)}.")
+    weights = weights.to(torch.promote_types(weights.dtype, sample.dtype))
+    mean = weights.mean(-1, keepdim=True)
+    if not ((weights >= 0).all() & (mean > 0).all() & mean.isfinite().all()):
+        raise InputError(f"{name} must be finite and not negative, with at least one above 0 in each sample.")
+    return (weights / mean).to(sample.dtype).expand(shape)
+
+
+def or_equal(weights: Tensor | None, sample: Tensor) -> Tensor:
+    """The weights from `as_weights`, or all 1 if there were none."""
+    return sample.new_ones(sample.shape[-2]) if weights is None else weights
+
+
+def signed_weights(x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Tensor:
+    """Weights for ``x`` followed by ``y``, which sum to 1 over the first and to -1 over the second."""
+    n, m = x.shape[-2], y.shape[-2]
+    a = x.new_full((n,), 1 / n) if x_weights is None else x_weights / n
+    b = y.new_full((m,), -1 / m) if y_weights is None else y_weights / -m
+    if a.ndim != b.ndim:
+        a, b = a.expand(x.shape[:-1]), b.expand(y.shape[:-1])
+    return torch.cat([a, b], dim=-1)
+
+
+def others_weight(weights: Tensor, purpose: str) -> Tensor:
+    """For each point, the total weight of all the others. It is summed, as subtracting from the whole could cancel."""
+    before = nn.functional.pad(weights[..., :-1].cumsum(-1), (1, 0))
+    after = nn.functional.pad(weights[..., 1:].flip(-1).cumsum(-1).flip(-1), (0, 1))
+    others = before + after
+    if not (others > 0).all():
+        raise InputError(f"{purpose} needs at least 2 points with a weight above 0.")
+    return others
+
+
 class Witness:
     """A function ``f`` that is high where the particles are in excess and low where the data are.
 
@@ -33,14 +83,17 @@ class Witness:
     def __init__(self, particles: Tensor) -> None:
         self.particles = particles
 
-    def __call__(self, z: Tensor) -> Tensor:
-        """``f`` at queries ``(..., q, d)``, with shape ``(..., q)``."""
-        with full_precision(z.device):
+    def __call__(self, z: Tensor | np.ndarray) -> Tensor:
+        """``f`` at queries ``(..., q, d)``, with shape ``(..., q)``. Differentiable twice, by the samples too."""
+        with full_precision(self.particles.device):
             return self._value(self._query(z))
 
-    def grad(self, z: Tensor) -> Tensor:
-        """The gradient of ``f`` at queries ``(..., q, d)``, with the same shape. Not differentiable."""
-        with torch.no_grad(), full_precision(z.device):
+    def grad(self, z: Tensor | np.ndarray) -> Tensor:
+        """The gradient of ``f`` at queries ``(..., q, d)``, with the same shape.
+
+        It is not differentiable. For a gradient penalty, differentiate the value with ``create_graph=True``.
+        """
+        with torch.no_grad(), full_precision(self.particles.device):
             return self._gradient(self._query(z))
 
     def grad_at_particles(self, offset: Tensor | None = None) -> Tensor:
@@ -51,14 +104,16 @@ class Witness:
         with torch.no_grad(), full_precision(self.particles.device):
             return self._force(None if offset is None else offset.to(self.particles.dtype))
 
-    def _query(self, z: Tensor) -> Tensor:
+    def _query(self, z: Tensor | np.ndarray) -> Tensor:
+        if not isinstance(z, Tensor):
+            z = as_tensor(z).to(self.particles.device)
         if z.ndim < 2 or z.shape[-1] != self.particles.shape[-1]:
             raise InputError(f"queries must have shape (..., q, {self.particles.shape[-1]}), not {tuple(z.shape)}.")
         z = z.to(self.particles.dtype)
         return z if z.ndim >= self.particles.ndim else z.expand(*self.particles.shape[:-2], -1, -1)
 
     def _shifted(self, offset: Tensor | None) -> Tensor:
-        return self.particles if offset is None else self.particles + offset
+        return self.particles if offset is None else offset + self.particles  # in the layout of the first
 
     def _value(self, z: Tensor) -> Tensor:
         raise NotImplementedError
@@ -73,7 +128,8 @@ class Witness:
 class Head(nn.Module):
     """Turns particles ``x`` ``(..., n, d)`` and data ``y`` ``(..., m, d)`` into a `Witness`.
 
-    Leading dimensions are independent problems. A subclass writes `witness`, which changes nothing.
+    Leading dimensions are independent problems. A subclass writes `witness`, or `weighted_witness`
+    if it takes weights. Neither changes anything.
     A head with a memory keeps it in buffers, and changes it in `fit` and `observe` alone.
     """
 
@@ -95,23 +151,40 @@ class Head(nn.Module):
             labels: In training, the class or cluster of each problem along the first dimension.
         """
 
-    def forward(self, x: Tensor, y: Tensor) -> Witness:
+    def forward(
+        self, x: Tensor, y: Tensor, x_weights: Tensor | None = None, y_weights: Tensor | None = None
+    ) -> Witness:
+        """The witness of two samples. Weights ``(..., n)`` and ``(..., m)`` are normalised to sum to 1."""
         x, y = as_samples(x, y)
         with full_precision(x.device):
-            return self.witness(x, y)
+            if x_weights is None and y_weights is None:
+                return self.witness(x, y)
+            writer = next(cls for cls in type(self).__mro__ if {"witness", "weighted_witness"} & vars(cls).keys())
+            if "weighted_witness" not in vars(writer):
+                raise InputError(f"{writer.__name__} takes no weights. For that it must define weighted_witness.")
+            weights = as_weights(x_weights, x, "x_weights"), as_weights(y_weights, y, "y_weights")
+            return self.weighted_witness(x, y, *weights)
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
-        raise NotImplementedError
+        """The witness of two checked samples whose points weigh the same."""
+        return self.weighted_witness(x, y, None, None)
+
+    def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
+        """The same with weights that have a mean of 1, where None stands for all 1."""
+        raise NotImplementedError(f"{type(self).__name__} must define witness(x, y).")
 
 
-def combine(weights: list[float], forces: list[Tensor], balance: bool) -> Tensor:
+def combine(weights: list[float], forces: Sequence[Tensor] | Tensor, balance: bool) -> Tensor:
     """Add weighted forces. With ``balance``, first scale each to a root-mean-square length of 1.
 
     The result is then the witness gradient of a reweighted mixture. A force that is nearly 0
     everywhere stays small: it holds nothing but rounding.
     """
-    scales: list = list(weights)
-    if balance:
-        norms = (torch.linalg.vector_norm(force, dim=(-2, -1), keepdim=True) for force in forces)
-        scales = [w * forces[0].shape[-2] ** 0.5 / (norm + 1e-15) for w, norm in zip(weights, norms)]
-    return functools.reduce(Tensor.add_, (force * scale for force, scale in zip(forces, scales)))
+    if not balance:
+        return sum((weight * force for weight, force in zip(weights[1:], forces[1:])), weights[0] * forces[0])
+    norms = torch.stack([torch.linalg.vector_norm(force, dim=(-2, -1), keepdim=True) for force in forces])
+    scales = forces[0].shape[-2] ** 0.5 / (norms + 1e-15)
+    total = forces[0] * (weights[0] * scales[0])
+    for index in range(1, len(weights)):
+        total.addcmul_(forces[index], scales[index], value=weights[index])
+    return total

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
-from mmdgen.heads.base import Head, Witness, combine
-from mmdgen.kernels import Kernel, is_radial
-from mmdgen.sums import gradient_at_offset, kernel_gradient, kernel_gradients, kernel_sum, kernel_totals
+from mmdgen.heads.base import Head, Witness, combine, or_equal, others_weight, signed_weights
+from mmdgen.kernels import Kernel, as_kernel, is_radial
+from mmdgen.sums import kernel_gradient, kernel_gradients, kernel_sum, kernel_totals, slope_at_offset
 
 
 class Exact(Head):
     """``f(z) = mean_j k(x_j, z) - mean_m k(y_m, z)``, in quadratic time and linear memory.
 
     Args:
-        kernel: Any kernel.
+        kernel: Any kernel, or a function ``k(x, y)`` of two matrices.
         leave_out: In a flow, leave each particle out of its own repulsion and average over the
             other ``n - 1``, as the unbiased MMD² does.
         balance: In a flow, scale the force of each bandwidth to a root-mean-square length of 1.
@@ -32,53 +32,77 @@ class Exact(Head):
         super().__init__()
         if not 0 <= equalise <= 1:
             raise InputError(f"equalise must be from 0 to 1, but is {equalise}.")
-        self.kernel, self.leave_out, self.balance, self.equalise = kernel, leave_out, balance, equalise
+        self.kernel, self.leave_out, self.balance, self.equalise = as_kernel(kernel), leave_out, balance, equalise
 
-    def witness(self, x: Tensor, y: Tensor) -> Witness:
+    def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
         if (self.leave_out or self.equalise) and x.shape[-2] < 2:
             raise InputError("leave_out and equalise need at least 2 particles.")
-        return _ExactWitness(self, x, y)
+        return _ExactWitness(self, x, y, x_weights, y_weights)
 
 
 class _ExactWitness(Witness):
-    def __init__(self, head: Exact, x: Tensor, y: Tensor) -> None:
+    def __init__(self, head: Exact, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> None:
         super().__init__(x)
-        self.head, self.points = head, torch.cat([x, y], dim=-2)
-        self.n, self.m = x.shape[-2], y.shape[-2]
-
-    def _weights(self, repelling: int) -> Tensor:
-        weights = self.points.new_full((self.n + self.m,), -1 / self.m)
-        weights[: self.n].fill_(1 / repelling)
-        return weights
+        self.head, self.n, self.points = head, x.shape[-2], torch.cat([x, y], dim=-2)
+        self.x_weights, self.weights = x_weights, signed_weights(x, y, x_weights, y_weights)
+        self.weighted = x_weights is not None or y_weights is not None
 
     def _value(self, z: Tensor) -> Tensor:
-        return kernel_sum(self.head.kernel, z, self.points, self._weights(self.n))
+        return kernel_sum(self.head.kernel, z, self.points, self.weights)
 
     def _gradient(self, z: Tensor) -> Tensor:
         # A radial kernel has no gradient at distance 0, and skipping those pairs is faster.
         skip_own = z is self.particles and is_radial(self.head.kernel)
-        return kernel_gradient(self.head.kernel, z, self.points, self._weights(self.n), skip_own)
+        return kernel_gradient(self.head.kernel, z, self.points, self.weights, skip_own)
 
     def _force(self, offset: Tensor | None) -> Tensor:
         head, n, radial = self.head, self.n, is_radial(self.head.kernel)
-        terms = head.kernel.terms() if head.balance or head.equalise else [(1.0, head.kernel)]
-        scales, kernels = [scale for scale, _ in terms], [kernel for _, kernel in terms]
-        weights = self._weights(n - head.leave_out).expand(len(terms), -1)
+        apart = head.balance or head.equalise
+        terms = head.kernel.terms() if apart else [(1.0, head.kernel)]
+        kernels, z = [kernel for _, kernel in terms], self._shifted(offset)
+        weights, outer = self.weights.expand(len(terms), *self.weights.shape), None
         if head.equalise:
             emphasis = self._emphasis(kernels)
-            weights = emphasis * weights[0]
-        forces = kernel_gradients(kernels, self._shifted(offset), self.points, weights, head.leave_out or radial)
-        if radial and offset is not None and not head.leave_out:
-            forces = [f + w[..., :n, None] * gradient_at_offset(k, offset) for f, w, k in zip(forces, weights, kernels)]
-        if head.equalise:
-            forces = [force.mul_(e[..., :n, None]) for force, e in zip(forces, emphasis)]
-        return combine(scales, forces, head.balance) if head.balance or head.equalise else forces[0]
+            weights, outer = emphasis * self.weights, emphasis[..., :n]
+        if head.leave_out:
+            forces = self._leaving_out(kernels, z, weights, outer)
+        else:
+            forces = kernel_gradients(kernels, z, self.points, weights, radial, outer)
+            if radial and offset is not None:
+                own = weights[..., :n] if outer is None else weights[..., :n] * outer
+                for force, kernel, weight in zip(forces, kernels, own):
+                    force.addcmul_(weight[..., None] * slope_at_offset(kernel, offset), offset)
+        return combine([scale for scale, _ in terms], forces, head.balance) if apart else forces[0]
+
+    def _leaving_out(self, kernels: list[Kernel], z: Tensor, weights: Tensor, outer: Tensor | None) -> Tensor:
+        """The forces when each particle is repelled by the mean of the others."""
+        n, stretch = self.n, self._stretch()
+        if not isinstance(stretch, Tensor):  # the same for every particle, so one pass serves both samples
+            weights = torch.cat([stretch * weights[..., :n], weights[..., n:]], dim=-1)
+            return kernel_gradients(kernels, z, self.points, weights, True, outer)
+        repulsion = kernel_gradients(kernels, z, self.particles, weights[..., :n], True, outer)
+        attraction = kernel_gradients(kernels, z, self.points[..., n:, :], weights[..., n:], False, outer)
+        return attraction.addcmul_(repulsion, stretch[..., None])
+
+    def _stretch(self) -> Tensor | float:
+        """For each particle, the weight of all particles over that of the others."""
+        if self.x_weights is None:
+            return self.n / (self.n - 1)
+        return self.n / others_weight(self.x_weights, "leave_out or equalise")
 
     def _emphasis(self, kernels: list[Kernel]) -> Tensor:
         """A weight for each kernel and point, of mean 1: a power of the other particles' density there."""
-        density = kernel_totals(kernels, self.points, self.particles, skip_own=True)
-        density[..., : self.n] *= self.n / (self.n - 1)
+        x_weights = or_equal(self.x_weights, self.particles)
+        density = kernel_totals(kernels, self.points, self.particles, x_weights, skip_own=True)
+        density[..., : self.n] *= self._stretch()
         # The floor bounds the weight of an outlier. A kernel with negative values has no density, and gets 1.
-        floor = 1e-6 * density.mean(-1, keepdim=True).clamp_min(1e-20)
+        floor = 1e-6 * self._mean(density).clamp_min(1e-20)
         emphasis = (density.clamp_min(0) + floor) ** -self.head.equalise
-        return emphasis / emphasis.mean(-1, keepdim=True)
+        return emphasis / self._mean(emphasis)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        """The mean over the points of both samples, in which each counts by its weight."""
+        if self.weighted:
+            m = self.points.shape[-2] - self.n
+            values = values * torch.cat([self.n * self.weights[..., : self.n], -m * self.weights[..., self.n :]], -1)
+        return values.mean(-1, keepdim=True)

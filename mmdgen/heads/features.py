@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import InputError
-from mmdgen.kernels import Kernel
+from mmdgen.kernels import Kernel, draw_frequencies, has_spectrum
+from mmdgen.sums import waves
+from mmdgen.sums.dispatch import worth_compiling
 from mmdgen.sums.tiled import pullback
 
 
 class FeatureMap(nn.Module):
     """A family of random features. A subclass writes `draw` and `forward`.
 
-    `gradient` and `gram` come from autograd, and may be replaced by closed forms for speed.
+    `total`, `gradient` and `gram` follow from those, and may be replaced by closed forms for speed.
     """
 
     def draw(self, count: int, like: Tensor) -> Tensor:
@@ -23,6 +25,14 @@ class FeatureMap(nn.Module):
     def forward(self, z: Tensor, drawn: Tensor) -> Tensor:
         """Every feature at every point: ``(..., q, d)`` to ``(..., q, features)``."""
         raise NotImplementedError
+
+    def total(self, z: Tensor, drawn: Tensor, weights: Tensor) -> Tensor:
+        """``sum_i weights_i psi(z_i)``, of shape ``(..., 1, features)``, for weights of shape ``(..., q)``."""
+        return weights[..., None, :] @ self(z, drawn)
+
+    def streams(self, z: Tensor, *others: Tensor, count: int) -> bool:
+        """Whether `total` and `gradient` can take all of ``z`` at once, because they store no matrix of features."""
+        return False
 
     def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
         """``sum_r coefficients_r grad psi_r(z)``, for coefficients of shape ``(..., 1, features)``."""
@@ -40,7 +50,7 @@ class Fourier(FeatureMap):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
-        if not hasattr(kernel, "frequencies"):
+        if not has_spectrum(kernel):
             raise InputError(
                 f"{type(kernel).__name__} has no random features. Add a method frequencies(count, dim) that "
                 "samples its spectrum at bandwidth 1, or use the Exact or Nystrom head. Laplace and Energy "
@@ -49,16 +59,32 @@ class Fourier(FeatureMap):
         self.kernel = kernel
 
     def draw(self, count: int, like: Tensor) -> Tensor:
-        with like.device:
-            frequencies = self.kernel.frequencies(count, like.shape[-1])  # type: ignore[operator]
-        return frequencies.to(like) / getattr(self.kernel, "bandwidth", 1.0)
+        return draw_frequencies(self.kernel, count, like)
 
     def forward(self, z: Tensor, drawn: Tensor) -> Tensor:
         phase = z @ drawn.T
         return torch.cat([phase.cos(), phase.sin()], dim=-1) * math.sqrt(2)
 
+    def total(self, z: Tensor, drawn: Tensor, weights: Tensor) -> Tensor:
+        if self.streams(z, drawn, weights, count=len(drawn)):
+            flat = weights.expand(z.shape[:-1]).reshape(-1, z.shape[-2])
+            sums = waves.totals(z.reshape(-1, *z.shape[-2:]), drawn, flat).reshape(*z.shape[:-2], 1, -1)
+        else:
+            phase, rows = z @ drawn.T, weights[..., None, :]
+            sums = torch.cat([rows @ phase.cos(), rows @ phase.sin()], dim=-1)
+        return sums * math.sqrt(2)
+
     def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
         of_cos, of_sin = (coefficients * math.sqrt(2)).chunk(2, dim=-1)
-        # a cos(t) + b sin(t) is one shifted wave, which halves the trigonometry.
-        waves = (z @ drawn.T).sub_(torch.atan2(of_sin, of_cos)).sin_()
-        return waves.mul_(-torch.hypot(of_cos, of_sin)) @ drawn
+        # The slope of a cos(t) + b sin(t) is one shifted wave, which halves the trigonometry.
+        amplitudes, shifts = torch.hypot(of_cos, of_sin), torch.atan2(of_cos, of_sin)
+        if not self.streams(z, drawn, coefficients, count=len(drawn)):
+            return (z @ drawn.T).add_(shifts).cos_().mul_(amplitudes) @ drawn
+        flat = (each.expand(*z.shape[:-2], 1, -1).reshape(-1, len(drawn)) for each in (amplitudes, shifts))
+        return waves.gradients(z.reshape(-1, *z.shape[-2:]), drawn, *flat).reshape(z.shape)
+
+    def streams(self, z: Tensor, *others: Tensor, count: int) -> bool:
+        tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (z, *others))
+        # With few points, or many dimensions, torch's one batched product is faster than a program for each problem.
+        suited = z.shape[-2] >= 256 and z.shape[-1] <= 512
+        return suited and not tracked and worth_compiling(z, z.shape[:-1].numel() * count)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mmdgen.errors import require_positive
-from mmdgen.heads.base import Head, Witness, combine
+from mmdgen.heads.base import Head, Witness, combine, or_equal
 from mmdgen.heads.features import FeatureMap, Fourier
-from mmdgen.kernels import Kernel
+from mmdgen.kernels import Kernel, as_kernel
 
 
 class RandomFeatures(Head):
@@ -26,7 +26,8 @@ class RandomFeatures(Head):
     def __init__(self, kernel: Kernel | FeatureMap, num_features: int = 1024, balance: bool = False) -> None:
         super().__init__()
         require_positive(num_features=num_features)
-        self.kernel, self.num_features, self.balance = kernel, num_features, balance
+        self.kernel = kernel if isinstance(kernel, FeatureMap) else as_kernel(kernel)
+        self.num_features, self.balance = num_features, balance
         self._maps()  # refuses a kernel without features now, not at the first step
 
     def _maps(self) -> list[tuple[float, FeatureMap]]:
@@ -34,12 +35,17 @@ class RandomFeatures(Head):
             return [(1.0, self.kernel)]
         return [(weight, Fourier(term)) for weight, term in self.kernel.terms()]
 
-    def coefficients(self, features: FeatureMap, drawn: Tensor, x: Tensor, gap: Tensor) -> Tensor:
-        """The witness's weight on each feature, given the ``gap`` between the two mean features."""
+    def coefficients(
+        self, features: FeatureMap, drawn: Tensor, x: Tensor, gap: Tensor, weights: Tensor | None
+    ) -> Tensor:
+        """The witness's weight on each feature, given the ``gap`` between the two mean features.
+
+        ``x`` and ``weights`` are the particles and theirs.
+        """
         return gap / gap.shape[-1]
 
-    def witness(self, x: Tensor, y: Tensor) -> Witness:
-        return _FeatureWitness(self, x, y)
+    def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
+        return _FeatureWitness(self, x, y, x_weights, y_weights)
 
 
 class Sobolev(RandomFeatures):
@@ -59,15 +65,28 @@ class Sobolev(RandomFeatures):
         require_positive(ridge=ridge)
         self.ridge = ridge
 
-    def coefficients(self, features: FeatureMap, drawn: Tensor, x: Tensor, gap: Tensor) -> Tensor:
+    def coefficients(
+        self, features: FeatureMap, drawn: Tensor, x: Tensor, gap: Tensor, weights: Tensor | None
+    ) -> Tensor:
         count = gap.shape[-1]
-        gram = features.gram(x.detach(), drawn).double() / (x.shape[-2] * count)
-        gram.diagonal(0, -2, -1).add_(self.ridge)
-        return torch.linalg.solve(gram, gap.mT.double()).mT.to(gap) / count
+        gram = features.gram(x, drawn) if weights is None else _weighted_gram(features, drawn, x, weights)
+        ridge = self.ridge * torch.eye(count, dtype=torch.float64, device=x.device)
+        return torch.linalg.solve(gram.double() / (x.shape[-2] * count) + ridge, gap.mT.double()).mT.to(gap) / count
+
+
+def _weighted_gram(features: FeatureMap, drawn: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+    """`FeatureMap.gram` with a weight on each point, found by posing each point as a problem of its own."""
+    parts = (
+        (features.gram(points[..., None, :], drawn) * w[..., None, None]).sum(-3)
+        for points, w in zip(x.split(32, dim=-2), weights.split(32, dim=-1))
+    )
+    return functools.reduce(torch.add, parts)
 
 
 class _FeatureWitness(Witness):
-    def __init__(self, head: RandomFeatures, x: Tensor, y: Tensor) -> None:
+    def __init__(
+        self, head: RandomFeatures, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None
+    ) -> None:
         super().__init__(x)
         self.head = head
         # Fourier features depend on differences alone, and large phases lose their precision.
@@ -75,21 +94,25 @@ class _FeatureWitness(Witness):
         self.weights, self.parts = [], []
         for weight, features in head._maps():
             drawn = features.draw(head.num_features, x)
-            gap = self._mean(features, drawn, x) - self._mean(features, drawn, y)
+            gap = self._mean(features, drawn, x, x_weights) - self._mean(features, drawn, y, y_weights)
             self.weights.append(weight)
-            self.parts.append((features, drawn, head.coefficients(features, drawn, x - self.centre, gap)))
+            self.parts.append((features, drawn, head.coefficients(features, drawn, x - self.centre, gap, x_weights)))
 
-    def _chunks(self, z: Tensor) -> tuple[Tensor, ...]:
+    def _chunk_size(self, z: Tensor) -> int:
         budget = 2**18 if z.device.type == "cpu" else 2**25
-        return z.split(max(64, budget // (self.head.num_features * z.shape[:-2].numel())), dim=-2)
+        return max(64, budget // (self.head.num_features * z.shape[:-2].numel()))
 
-    def _mean(self, features: FeatureMap, drawn: Tensor, z: Tensor) -> Tensor:
-        sums = (features(chunk - self.centre, drawn).sum(-2, keepdim=True) for chunk in self._chunks(z))
+    def _mean(self, features: FeatureMap, drawn: Tensor, z: Tensor, weights: Tensor | None) -> Tensor:
+        weights = or_equal(weights, z)
+        whole = features.streams(z, drawn, weights, count=self.head.num_features)
+        size = z.shape[-2] if whole else self._chunk_size(z)
+        chunks = zip(z.split(size, dim=-2), weights.split(size, dim=-1))
+        sums = (features.total(chunk - self.centre, drawn, w) for chunk, w in chunks)
         return functools.reduce(torch.add, sums) / z.shape[-2]
 
     def _map(self, function: Callable[[Tensor], Tensor], z: Tensor, width: int) -> Tensor:
         out, start = z.new_empty(*z.shape[:-1], width), 0
-        for chunk in self._chunks(z):
+        for chunk in z.split(self._chunk_size(z), dim=-2):
             out[..., start : start + chunk.shape[-2], :] = function(chunk - self.centre)
             start += chunk.shape[-2]
         return out
@@ -99,10 +122,11 @@ class _FeatureWitness(Witness):
         return combine(self.weights, parts, balance=False)[..., 0]
 
     def _gradient(self, z: Tensor, balance: bool = False) -> Tensor:
-        forces = [
-            self._map(functools.partial(features.gradient, drawn=drawn, coefficients=coefficients), z, z.shape[-1])
-            for features, drawn, coefficients in self.parts
-        ]
+        forces = []
+        for features, drawn, coefficients in self.parts:
+            gradient = functools.partial(features.gradient, drawn=drawn, coefficients=coefficients)
+            whole = features.streams(z, count=self.head.num_features)
+            forces.append(gradient(z - self.centre) if whole else self._map(gradient, z, z.shape[-1]))
         return combine(self.weights, forces, balance)
 
     def _force(self, offset: Tensor | None) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError, require_positive
-from mmdgen.heads.base import Head, Witness
+from mmdgen.heads.base import Head, Witness, others_weight
 
 
 class Sinkhorn(Head):
@@ -27,17 +27,22 @@ class Sinkhorn(Head):
         require_positive(epsilon=epsilon, iterations=iterations)
         self.epsilon, self.iterations, self.leave_out = epsilon, iterations, leave_out
 
-    def witness(self, x: Tensor, y: Tensor) -> Witness:
+    def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
         if self.leave_out and x.shape[-2] < 2:
             raise InputError("leave_out needs at least 2 particles.")
-        return _SinkhornWitness(self, x, y)
+        if self.leave_out and x_weights is not None:
+            others_weight(x_weights, "leave_out")
+        return _SinkhornWitness(self, x, y, x_weights, y_weights)
 
 
 class _SinkhornWitness(Witness):
-    def __init__(self, head: Sinkhorn, x: Tensor, y: Tensor) -> None:
+    def __init__(
+        self, head: Sinkhorn, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None
+    ) -> None:
         super().__init__(x)
         self.head, self.centre = head, y.detach().mean(-2, keepdim=True)
-        self.x, self.y = x.detach() - self.centre, y.detach() - self.centre
+        self.x, self.y = x - self.centre, y - self.centre
+        self.log_x, self.log_y = _log_row(x_weights, x), _log_row(y_weights, y)
 
     def _logits(self, z: Tensor, points: Tensor, skip_own: bool = False) -> Tensor:
         sq_dist = z.square().sum(-1)[..., None] + points.square().sum(-1)[..., None, :] - 2 * z @ points.mT
@@ -50,10 +55,13 @@ class _SinkhornWitness(Witness):
         within, across = self._logits(self.x, self.x, skip_own), self._logits(self.x, self.y)
         own, other = torch.zeros_like(within[..., :1, :]), torch.zeros_like(across[..., :1, :])
         for _ in range(self.head.iterations):
-            own = (own - _log_mean_exp(within + own, -1).mT) / 2  # symmetric, so averaging converges fast
-            other = -_log_mean_exp(across - _log_mean_exp(across + other, -1), -2)
+            own = (
+                own - _log_mean_exp(within + (own + self.log_x), -1).mT
+            ) / 2  # symmetric, so averaging converges fast
+            rows = self.log_x.mT - _log_mean_exp(across + (other + self.log_y), -1)
+            other = -_log_mean_exp(across + rows, -2)
         z = z - self.centre
-        return self._logits(z, self.x, skip_own) + own, self._logits(z, self.y) + other
+        return self._logits(z, self.x, skip_own) + (own + self.log_x), self._logits(z, self.y) + (other + self.log_y)
 
     def _value(self, z: Tensor) -> Tensor:
         to_particles, to_data = self._plans(z, skip_own=False)
@@ -68,6 +76,14 @@ class _SinkhornWitness(Witness):
 
 
 _NEGLIGIBLE = -60.0  # weights further below the largest would be denormal, which is slow
+
+
+def _log_row(weights: Tensor | None, sample: Tensor) -> Tensor:
+    """The logarithms of a sample's weights, as a row. A weight of 0 gets no gradient, in place of NaN."""
+    if weights is None:
+        return sample.new_zeros(1, 1)
+    absent = weights == 0
+    return weights.masked_fill(absent, 1).log().masked_fill(absent, -math.inf)[..., None, :]
 
 
 def _log_mean_exp(logits: Tensor, dim: int) -> Tensor:

@@ -13,7 +13,8 @@ DIRECT_MAX_DIM = 4
 NEAR = 1 / 64
 """A float32 product loses six bits of a squared distance that is this share of the squared norm."""
 
-_COINCIDENT = 1e-13  # below this share, a float64 product cannot tell a distance from 0
+COINCIDENT = 1e-13
+"""Below this share, a float64 product cannot tell a distance from 0."""
 
 
 @dataclass
@@ -45,10 +46,14 @@ class Tile:
         return (slopes.sum(-1, keepdim=True) * z).baddbmm_(slopes, points, alpha=-1)
 
 
-def blocks(z: Tensor, points: Tensor) -> Iterator[tuple[slice, slice, slice]]:
-    """Cut ``(problems, queries, points)`` into blocks that fit a CPU's cache or fill a GPU."""
+def blocks(z: Tensor, points: Tensor, size: int | None = None) -> Iterator[tuple[slice, slice, slice]]:
+    """Cut ``(problems, queries, points)`` into blocks of ``size`` pairs, by default to fit a cache or fill a GPU.
+
+    A block holds either whole problems or a part of one.
+    """
     (problems, queries, dim), count = z.shape, points.shape[1]
-    size = 2**25 if z.device.type != "cpu" else 2**18 if dim <= 128 else 2**21
+    if size is None:
+        size = 2**25 if z.device.type != "cpu" else 2**18 if dim <= 128 else 2**21
     columns = min(count, max(int((2 * size) ** 0.5), size // max(queries, 1)))
     rows = max(1, min(queries, size // columns))
     sizes = zip((problems, queries, count), (max(1, size // (rows * columns)), rows, columns))
@@ -92,16 +97,23 @@ def _by_products(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: boo
             if (sq_dist.amin(-1) > NEAR * z_norms[b, i] + floor).all():
                 yield Tile((b, i), (b, j), sq_dist, own, centred=pair)
                 continue
-        pair = _double(z[b, i]) - _double(centre[b]), _double(points[b, j]) - _double(centre[b])
+        middle = in_float64(centre[b])
+        pair = in_float64(z[b, i]) - middle, in_float64(points[b, j]) - middle
         norms = _sq_norms(pair[0])
         sq_dist = _expand(*pair, norms, _sq_norms(pair[1]), own)
-        coincident = sq_dist <= _COINCIDENT * norms[..., None]
+        coincident = sq_dist <= COINCIDENT * norms[..., None]
         sq_dist.masked_fill_(coincident, 0).add_(floor)
         yield Tile((b, i), (b, j), sq_dist, own, centred=pair, coincident=coincident)
 
 
-def _double(x: Tensor) -> Tensor:
+def in_float64(x: Tensor) -> Tensor:
+    """``x`` in float64, on its own device if that has it."""
     return (x.cpu() if x.is_mps else x).double()  # Apple's GPUs have no float64
+
+
+def moved_like(x: Tensor, like: Tensor) -> Tensor:
+    """``x.to(like)`` in two steps. In one, a copy between MPS and float64 on the CPU fails or gives zeros."""
+    return x.to(like.dtype).to(like.device) if like.is_mps else x.to(like.device).to(like.dtype)
 
 
 def _sq_norms(x: Tensor) -> Tensor:

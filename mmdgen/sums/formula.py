@@ -1,10 +1,12 @@
 """Trace a radial kernel into a short list of elementwise steps, for its value or its slope.
 
 `profile` is called with a `Symbol` in place of a tensor. That takes microseconds, so it is done
-on every call and can never go stale. Constant factors are carried beside the expression, so they
-cost no pass over a tile. Both the tiled and the fused path run the resulting `Formula`.
+on every call and can never go stale; only what follows from the traced expression is remembered.
+Constant factors are carried beside the expression, so they
+cost no pass over a tile. Every path runs the resulting `Formula`.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -155,7 +157,7 @@ def _derivative(node: Node | float) -> Symbol:
     return _SLOPES[name](x[0], Symbol(node)) * dx[0]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Formula:
     """``factor`` times the result of the last step, as a function of squared distance.
 
@@ -184,15 +186,53 @@ class Formula:
                 results.append(getattr(torch, name)(*values, out=out).to(sq_dist.dtype))
         return results[-1]
 
+    def spell(
+        self, spellings: dict[str, str], default: str, constant: Callable[[int, float | Tensor], str]
+    ) -> tuple[list[str], list[float | Tensor]]:
+        """The steps as lines of source that assign ``v1``, ``v2``, ... from ``v0``, and the constants in them.
+
+        Args:
+            spellings: A template for the operands of each step that is not a plain call.
+            default: A template for the function's name in any other step.
+            constant: The expression that reads a constant, from its place in the list and its value.
+        """
+        constants: list[float | Tensor] = []
+
+        def name(operand: int | float | Tensor) -> str:
+            if isinstance(operand, int):
+                return f"v{operand}"
+            constants.append(operand)
+            return constant(len(constants) - 1, operand)
+
+        lines = []
+        for number, (step, operands) in enumerate(self.steps, 1):
+            template = spellings.get(step) or default.format(step) + "({})"
+            lines.append(f"v{number} = {template.format(*map(name, operands))}")
+        return lines, constants
+
 
 def trace(kernel: Kernel, dtype: torch.dtype, slope: bool) -> Formula | None:
     """The formula of a radial kernel, or of its slope. None if its profile cannot be traced."""
+    formulas = _trace(kernel, dtype, (slope,))
+    return formulas[0] if formulas else None
+
+
+def trace_together(kernel: Kernel, dtype: torch.dtype) -> list[Formula] | None:
+    """The formulas of a radial kernel and of its slope. The second starts with the first's steps, and reuses them."""
+    return _trace(kernel, dtype, (False, True))
+
+
+def _trace(kernel: Kernel, dtype: torch.dtype, slopes: tuple[bool, ...]) -> list[Formula] | None:
     try:
-        result: Any = radial_value(kernel, Symbol(INPUT, dtype=dtype))  # type: ignore[arg-type]
-        if slope:
-            result = _derivative(result.node) * result.factor
+        value: Any = radial_value(kernel, Symbol(INPUT, dtype=dtype))  # type: ignore[arg-type]
+        return _formulas(value.node, value.factor, slopes)
     except Exception:  # whatever a profile does that a symbol cannot, autograd will do, or report
         return None
+
+
+@functools.lru_cache(maxsize=256)  # an expression that holds a tensor is new each time, as it holds a new view
+def _formulas(expression: Node, factor: float, slopes: tuple[bool, ...]) -> list[Formula]:
+    results = [_derivative(expression) * factor if slope else Symbol(expression, factor) for slope in slopes]
     steps: list = []
     numbers = {id(INPUT): 0}
     zeros = ("mul", INPUT, 0.0)
@@ -210,7 +250,12 @@ def trace(kernel: Kernel, dtype: torch.dtype, slope: bool) -> Formula | None:
             numbers[id(node)] = len(steps)
         return numbers[id(node)]
 
-    last = emit(1.0 if result.node is ONE else result.node)
-    if not isinstance(last, int) or last == 0:  # the result must be a tile of its own
-        steps.append(("add", [emit(zeros), last]))
-    return Formula(steps, result.factor)
+    formulas = []
+    for result in results:
+        last = emit(1.0 if result.node is ONE else result.node)
+        if not isinstance(last, int) or last == 0:  # the result must be a tile of its own
+            steps.append(("add", [emit(zeros), last]))
+        elif last != len(steps):
+            steps.append(("mul", [last, 1.0]))
+        formulas.append(Formula(list(steps), result.factor))
+    return formulas

@@ -46,28 +46,24 @@ def _max_dim(device: torch.device) -> int:
     return 512 if capability in _FAST_FLOAT64 else 4096
 
 
+@functools.lru_cache(maxsize=256)
 def slope_source(formula: Formula, floor: float | Tensor) -> tuple[str, tuple]:
     """Triton source for twice the formula, and the constants it takes as arguments.
 
     No number is written into the source, so a new bandwidth compiles nothing.
     """
-    constants: list[float | Tensor] = []
 
-    def name(operand: int | float | Tensor) -> str:
-        if isinstance(operand, int):
-            return f"v{operand}"
-        constants.append(operand)
-        slot = f"constants[{len(constants) - 1}]"
-        return f"tl.load({slot}).to(tl.float32)" if isinstance(operand, Tensor) else slot
+    def read(slot: int, constant: float | Tensor) -> str:
+        return f"tl.load(constants[{slot}]).to(tl.float32)" if isinstance(constant, Tensor) else f"constants[{slot}]"
 
-    lines = ["def slope(s, constants):", f"v0 = tl.maximum(s, {name(floor)})"]
-    for i, (step, operands) in enumerate(formula.steps, 1):
-        lines.append(f"v{i} = " + _TRITON.get(step, f"tl.{step}({{}})").format(*map(name, operands)))
-    lines.append(f"return v{len(formula.steps)} * {name(2.0 * formula.factor)}\n")
-    return "\n    ".join(lines), tuple(constants)
+    steps, constants = formula.spell(_TRITON, "tl.{}", read)
+    factor = 2.0 * formula.factor
+    first = f"v0 = tl.maximum(s, {read(len(constants), floor)})"
+    last = f"return v{len(steps)} * {read(len(constants) + 1, factor)}\n"
+    return "\n    ".join(["def slope(s, constants):", first, *steps, last]), (*constants, floor, factor)
 
 
-def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> list[Tensor]:
+def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     """The same as `mmdgen.sums.tiled.gradients`."""
     from mmdgen.sums import triton_kernels as programs
 
@@ -79,18 +75,17 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
     span = 128 * _ceil(count, 128 * _ceil(_PROGRAMS, blocks * _ceil(dim, 128)))
     parts = _ceil(count, span)
     near = z.new_empty(problems, parts, queries, dtype=torch.int8)
-    outs = []
+    outs = z.new_empty(len(kernels), problems, parts, queries, dim)
     with torch.cuda.device(z.device if z.is_cuda else -1):
         if not direct:
             centre = points.mean(1)
             z_split, points_split = (_split(x, centre, by_products["WIDTH"]) for x in (z, points))
-        for kernel, kernel_weights in zip(kernels, weights):
+        for kernel, kernel_weights, out in zip(kernels, weights, outs):
             formula = trace(kernel, z.dtype, slope=True)
             assert formula is not None
             source, constants = slope_source(formula, sq_dist_floor(kernel, z.dtype))
             constants = tuple(c.to(z.device) if isinstance(c, Tensor) else c for c in constants)
             common = {"SLOPE": programs.compile_slope(source), "SKIP_OWN": bool(skip_own), "DIM": dim}
-            out = z.new_empty(problems, parts, queries, dim)
             if not direct:
                 padded = z_split[0].shape[1], points_split[0].shape[1]
                 grid = problems * padded[0] // by_products["ROWS"], parts, _ceil(dim, by_products["AXES"])
@@ -102,8 +97,7 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
                 z, points, kernel_weights, near, out, constants, queries, count, span,
                 REDO=not direct, **common, **by_differences,
             )  # fmt: skip
-            outs.append(out.sum(1) if parts > 1 else out[:, 0])
-    return outs
+    return outs.sum(2) if parts > 1 else outs[:, :, 0]
 
 
 def difference_tiling(dim: int) -> dict[str, int]:
@@ -116,7 +110,8 @@ def difference_tiling(dim: int) -> dict[str, int]:
 def product_tiling(dim: int) -> dict[str, int]:
     """Block sizes for `by_products`. Past 128 dimensions, each block of 128 recomputes the distances."""
     axes = min(128, max(16, _power_of_two(dim)))
-    return {"WIDTH": axes * _ceil(dim, axes), "AXES": axes, "ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2}
+    sizes = {"WIDTH": axes * _ceil(dim, axes), "AXES": axes, "ROWS": 64, "COLUMNS": 64}
+    return sizes | {"num_warps": 8 if axes > 64 else 4, "num_stages": 2}  # four would run out of registers
 
 
 def _split(x: Tensor, centre: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Keeping kernel sums at the precision of their inputs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -9,11 +9,18 @@ import torch
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Switch off autocast, and the bfloat16 products that a float32 matmul precision of "medium" brings on a CPU."""
-    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, products.fp32_precision = products.fp32_precision, "ieee"
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        products.fp32_precision = before
+    """Switch off autocast, and the float32 products that are rounded to TF32 on a GPU or to bfloat16 on a CPU."""
+    backends: Any = torch.backends
+    products = backends.cuda.matmul if device.type == "cuda" else backends.mkldnn.matmul
+    with ExitStack() as undo:
+        if (before := products.fp32_precision) not in ("none", "ieee"):
+            undo.callback(setattr, products, "fp32_precision", before)
+            # Torch has an older switch too, and parts of it raise if the two disagree. So does reading the old one.
+            with suppress(RuntimeError):
+                if (older := torch.get_float32_matmul_precision()) != "highest":
+                    undo.callback(torch.set_float32_matmul_precision, older)
+                    torch.set_float32_matmul_precision("highest")
+            products.fp32_precision = "ieee"
+        if torch.is_autocast_enabled(device.type):
+            undo.enter_context(torch.autocast(device.type, enabled=False))
+        yield

@@ -1,0 +1,53 @@
+"""Kernel values for all pairs of a block, built so that autograd can differentiate them twice."""
+
+import torch
+from torch import Tensor
+
+from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor, without_scales
+from mmdgen.sums.distances import COINCIDENT, DIRECT_MAX_DIM, in_float64
+from mmdgen.sums.tiled import pullback
+
+
+def pair_values(kernel: Kernel, z: Tensor, points: Tensor) -> Tensor:
+    """The ``(..., q, m)`` kernel values of ``z`` ``(..., q, d)`` and ``points`` ``(..., m, d)``, with one batch shape.
+
+    A radial kernel is evaluated in float64. Any other gets the points as they are, a problem at a time.
+    """
+    (kernel,), _, (z, points) = without_scales([kernel], z, points)
+    if not is_radial(kernel):
+        problems = zip(z.reshape(-1, *z.shape[-2:]), points.reshape(-1, *points.shape[-2:]))
+        return torch.stack([kernel(*problem) for problem in problems]).reshape(*z.shape[:-1], -1)
+    sq_dist, coincident = _sq_distances(in_float64(z), in_float64(points))
+    values = [
+        weight * radial_value(term, torch.where(coincident, _at_zero(term, sq_dist), sq_dist))
+        for weight, term in kernel.terms()
+    ]
+    return sum(values[1:], values[0])
+
+
+def _sq_distances(z: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Squared distances, and which of them cannot be told from 0."""
+    if z.shape[-1] <= DIRECT_MAX_DIM:
+        squares = [(a[..., None] - b[..., None, :]).square() for a, b in zip(z.unbind(-1), points.unbind(-1))]
+        sq_dist = sum(squares[1:], squares[0])
+        return sq_dist, sq_dist == 0
+    centre = points.detach().mean(-2, keepdim=True)
+    z, points = z - centre, points - centre
+    norms = z.square().sum(-1, keepdim=True)
+    sq_dist = norms + points.square().sum(-1)[..., None, :] - 2 * z @ points.mT
+    return sq_dist, sq_dist <= COINCIDENT * norms
+
+
+def _at_zero(kernel: Kernel, sq_dist: Tensor) -> Tensor:
+    """What stands in for a squared distance of 0.
+
+    A kernel that is smooth there keeps its curvature. It is read 1e-8 bandwidths out, since at the floor a slope
+    such as Matern's is lost to cancellation. A kernel with a cusp has no derivatives there, and gets 0 for them.
+    """
+    floor = sq_dist.new_zeros(()) + sq_dist_floor(kernel, torch.float64)
+    if not sq_dist.requires_grad:
+        return floor
+    close = 1e44 * floor
+    nearer, farther = pullback(lambda s: radial_value(kernel, s), torch.stack([close, 100 * close]))
+    smooth = nearer.abs() <= 1.001 * farther.abs()
+    return torch.where(smooth, close + (sq_dist - sq_dist.detach()), floor)

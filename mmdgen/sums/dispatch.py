@@ -1,0 +1,125 @@
+"""Which path answers a job: tiled (anywhere), compiled (CPU) or fused (GPU).
+
+The choice follows from the kernels, the shapes, the device and `many_calls`. It never depends on a
+timing, on the disk cache or on earlier calls, so a repeated computation repeats its bits.
+"""
+
+import functools
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+
+from mmdgen.kernels import Gaussian, Laplace
+from mmdgen.sums import compiled, fused, native, tiled
+from mmdgen.sums.eager import eager
+from mmdgen.sums.job import Job, Sums
+from mmdgen.sums.precision import full_precision
+
+LARGE = 2**24
+"""From this many pairs, a single call saves more time than it takes to load compiled code."""
+
+_many_calls = ContextVar("many_calls", default=False)
+
+
+@contextmanager
+def many_calls() -> Iterator[None]:
+    """Promise that calls like those in this block will be repeated, so that small ones are compiled too.
+
+    Example:
+        >>> from mmdgen import mmd2
+        >>> from mmdgen.kernels import Energy
+        >>> with many_calls():
+        ...     mmd2(torch.tensor([[0.0]]), torch.tensor([[3.0]]), Energy())
+        tensor(6.)
+    """
+    token = _many_calls.set(True)
+    try:
+        yield
+    finally:
+        _many_calls.reset(token)
+
+
+@eager
+def worth_compiling(like: Tensor, pairs: int) -> bool:
+    """Whether compiled code should evaluate ``pairs`` pairs, of the dtype and on the device of ``like``."""
+    suitable = like.is_cpu and like.dtype == torch.float32 and pairs > 0
+    return suitable and (pairs >= LARGE or _many_calls.get()) and _compiler_works()
+
+
+@eager
+def run(job: Job, pairs: int | None = None) -> Sums:
+    """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
+    if pairs is None:
+        pairs = job.z.shape[:2].numel() * job.points.shape[1]
+    if worth_compiling(job.z, pairs) and (formulas := compiled.traced(job)):
+        try:
+            return compiled.run(job, formulas)
+        except native.CompileError as error:
+            _step_aside("compiled CPU", str(error))
+    with torch.no_grad(), full_precision(job.z.device):
+        if fused.wins(job.kernels, job.z) and _fused_works(job.z.device):
+            return _in_passes(job, fused.gradients)
+        return _in_passes(job, tiled.gradients)
+
+
+def _in_passes(job: Job, gradients: Callable[..., Tensor]) -> Sums:
+    """Answer with one pass over the pairs for each thing that is wanted."""
+
+    def by_queries(job: Job) -> Tensor:
+        found = gradients(job.kernels, job.z, job.points, job.weights, job.skip_own)
+        return found if job.outer is None else found.mul_(job.outer[..., None])
+
+    nothing = job.z.new_empty(0)
+    return Sums(
+        tiled.values(job.kernels, job.z, job.points, job.weights, job.skip_own) if job.values else nothing,
+        by_queries(job) if job.by_z else nothing,
+        by_queries(job.swapped()) if job.by_points else nothing,
+    )
+
+
+@functools.cache
+def _compiler_works() -> bool:
+    return _passes("compiled CPU", native.check)
+
+
+@functools.cache
+def _fused_works(device: torch.device) -> bool:
+    return _passes("fused GPU", functools.partial(_check_fused, device))
+
+
+def _passes(path: str, check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except Exception as error:  # Triton and LLVM fail in many ways, and the remedy is always the same
+        _step_aside(path, str(error) or type(error).__name__)
+        return False
+    return True
+
+
+@functools.cache
+def _step_aside(path: str, reason: str) -> None:
+    """Say once, in one line, why a path is not used."""
+    brief = textwrap.shorten(reason, 240)
+    warnings.warn(f"kernel sums take the slower tiled path, as the {path} path failed: {brief}", stacklevel=2)
+
+
+def _check_fused(device: torch.device) -> None:
+    """Compare each Triton program with the tiled path in float64, leaving torch's random state alone."""
+    rng = torch.Generator().manual_seed(0)
+    for dim in (2, 24):  # by differences, and by products
+        points = torch.randn(2, 150, dim, generator=rng, dtype=torch.float32, device="cpu") / dim**0.5
+        weights = torch.randn(1, 2, 150, generator=rng, dtype=torch.float32, device="cpu")
+        points[0, -1] = points[0, 0] + 1e-4  # a near pair, whose block is redone by differences
+        inputs, kernel = (points[:, :70], points, weights), Gaussian(0.7) + Laplace(0.5)
+        z, points, weights = (tensor.double() for tensor in inputs)
+        expected = tiled.gradients([kernel], z, points, weights, skip_own=True)
+        z, points, weights = (tensor.to(device) for tensor in inputs)
+        found = fused.gradients([kernel], z, points, weights, skip_own=True).cpu()
+        error = (found - expected).norm() / expected.norm()
+        if not error < 1e-4:
+            raise ArithmeticError(f"in {dim} dimensions its relative error is {error:.1e}.")
