@@ -1,44 +1,51 @@
 """Time the witness gradient beside its peers: python benchmarks/witness.py [--device cuda]
 
 Every method computes the same thing: the gradient of the Gaussian witness at n particles, against
-n data points, in float32. A peer is skipped where it would not fit in memory, or where its time at
-a smaller size shows that it would pass --budget.
+n data points, in float32. A peer is skipped where it is not installed or fails, where it would not
+fit in memory, or where its time at a smaller size shows that it would pass --budget.
 """
 
 import argparse
 import contextlib
 import ctypes
+import functools
+import importlib
 import io
 import platform
 import re
+import sys
+import textwrap
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import torch
+from problems import BANDWIDTH, UsersGaussian, clouds
 from torch import Tensor
 
 import mmdgen
 from mmdgen.heads import Exact, RandomFeatures
 from mmdgen.kernels import Gaussian, RadialKernel
-from mmdgen.sums import tiled
-
-with contextlib.redirect_stdout(io.StringIO()):
-    import pykeops
-    from geomloss import SamplesLoss
-    from pykeops.torch import LazyTensor
-
-pykeops.set_verbose(False)
-BANDWIDTH = 0.5  # typical distances are 1
+from mmdgen.sums import many_calls, tiled
 
 
-class UsersGaussian(RadialKernel):
-    def profile(self, sq_dist: Tensor) -> Tensor:
-        return (-0.5 * sq_dist).exp()
+def one_off(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
+    return Exact(kind(BANDWIDTH))(x, y).grad_at_particles()
 
 
 def ours(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
-    return Exact(kind(BANDWIDTH))(x, y).grad_at_particles()
+    with many_calls():
+        return one_off(x, y, kind)
+
+
+@functools.cache
+def peer(name: str) -> ModuleType:
+    with contextlib.redirect_stdout(io.StringIO()):
+        module = importlib.import_module(name)
+    if "pykeops" in sys.modules:
+        sys.modules["pykeops"].set_verbose(False)
+    return module
 
 
 def signed_points(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,17 +73,18 @@ def cdist(x: Tensor, y: Tensor) -> Tensor:
 
 
 def keops(x: Tensor, y: Tensor) -> Tensor:
-    points, weights = signed_points(x, y)
+    (points, weights), lazy = signed_points(x, y), peer("pykeops.torch").LazyTensor
     if len(x) == 1:  # KeOps is faster without a batch dimension
         x, points, weights = x[0], points[0], weights[0]
-    difference = LazyTensor(points[..., None, :, :] / BANDWIDTH) - LazyTensor(x[..., None, :] / BANDWIDTH)
-    pairs = (-0.5 * difference.sqnorm2()).exp() * LazyTensor(weights[..., None, :, None] / BANDWIDTH)
+    difference = lazy(points[..., None, :, :] / BANDWIDTH) - lazy(x[..., None, :] / BANDWIDTH)
+    pairs = (-0.5 * difference.sqnorm2()).exp() * lazy(weights[..., None, :, None] / BANDWIDTH)
     return (pairs * difference).sum(dim=x.ndim - 1).reshape(-1, *x.shape[-2:])
 
 
 def geomloss(x: Tensor, y: Tensor, backend: str) -> Tensor:
     z = x.clone().requires_grad_()
-    loss = SamplesLoss("gaussian", blur=BANDWIDTH, backend=backend)(*((z, y) if len(x) > 1 else (z[0], y[0])))
+    criterion = peer("geomloss").SamplesLoss("gaussian", blur=BANDWIDTH, backend=backend)
+    loss = criterion(z, y) if len(x) > 1 else criterion(z[0], y[0])
     return torch.autograd.grad(loss.sum(), z)[0] * x.shape[1]
 
 
@@ -84,6 +92,7 @@ def geomloss(x: Tensor, y: Tensor, backend: str) -> Tensor:
 METHODS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
     "mmdgen": (ours, 0),
     "custom kernel": (lambda x, y: ours(x, y, UsersGaussian), 0),
+    "one-off": (one_off, 0),
     "tiled path": (ours_tiled, 0),
     "dense": (dense, 2),
     "cdist": (cdist, 7),
@@ -91,6 +100,7 @@ METHODS: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], int]] = {
     "GeomLoss online": (lambda x, y: geomloss(x, y, "online"), 0),
     "KeOps": (keops, 0),
 }
+OURS = ("mmdgen", "custom kernel", "one-off", "tiled path")
 LIBRARIES = ("GeomLoss tensorized", "GeomLoss online", "KeOps")
 
 
@@ -107,13 +117,15 @@ def measure(function: Callable[[], Tensor], device: str, seconds: float = 0.4) -
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = 1024 * kilobytes("/proc/self/status", "VmRSS")
+    # On one thread, CPU time is the same thing, and other processes disturb it less.
+    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     times: list[float] = []
     while sum(times) < seconds or (len(times) < 3 and sum(times) < 3):
-        start = time.perf_counter()
+        start = clock()
         result = function()
         if device == "cuda":
             torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
         if len(times) == 1:
             peak = (
                 torch.cuda.max_memory_allocated()
@@ -123,11 +135,6 @@ def measure(function: Callable[[], Tensor], device: str, seconds: float = 0.4) -
     return min(times), (peak - before) / 1e6, result
 
 
-def clouds(problems: int, n: int, dim: int, device: str) -> tuple[Tensor, Tensor]:
-    x, y = torch.randn(2, problems, n, dim, device=device) / (2 * dim) ** 0.5
-    return x, 0.8 * y + 0.3 / dim**0.5
-
-
 def product_rate(device: str) -> float:
     """Float32 operations a second in one large torch matrix product."""
     a = torch.randn(2 * (8192 if device == "cuda" else 2048,), device=device)
@@ -135,11 +142,13 @@ def product_rate(device: str) -> float:
 
 
 def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, details: bool) -> None:
-    methods = {name: method for name, method in METHODS.items() if device == "cuda" or name != "tiled path"}
+    methods = {
+        name: each for name, each in METHODS.items() if name != ("one-off" if device == "cuda" else "tiled path")
+    }
     free = torch.cuda.mem_get_info()[0] if device == "cuda" else 1024 * kilobytes("/proc/meminfo", "MemAvailable")
-    rate, per_pair, last = product_rate(device), {}, {}
-    print(f"Milliseconds. The floor is two float32 products at torch.matmul's {rate / 1e9:,.0f} GFLOP/s.\n")
-    print(f"| problems x n | d | {' | '.join(methods)} | floor | best library / ours | dense / ours |")
+    rate, per_pair, last, failures = product_rate(device), {}, {}, {}
+    print(f"Milliseconds. Products are two float32 products at torch.matmul's {rate / 1e9:,.0f} GFLOP/s.\n")
+    print(f"| problems x n | d | {' | '.join(methods)} | products | best library / ours | dense / ours |")
     print("| --- " * (len(methods) + 5) + "|")
     for problems, n, dim in shapes:
         (x, y), pairs, found = clouds(problems, n, dim, device), 2 * problems * n * n, {}
@@ -148,8 +157,15 @@ def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, 
             too_slow = per_pair.get((name, dim), 0) * pairs > (budget if name != "mmdgen" else 6 * budget)
             if too_slow or 4 * pairs * matrices > 0.7 * free:
                 continue
-            function(*((x, y) if device == "cuda" else (x[:, :32], y[:, :32])))  # compiles
-            seconds, memory, result = measure(lambda: function(x, y), device)  # noqa: B023
+            try:
+                size = n if device == "cuda" else 64
+                function(x[:, :size], y[:, :size])  # compiles
+                seconds, memory, result = measure(lambda: function(x, y), device)  # noqa: B023
+            except Exception as error:  # a peer may be missing, or fail to compile, or run out of memory
+                if name in OURS:
+                    raise
+                failures.setdefault(name, f"{type(error).__name__}: {textwrap.shorten(str(error), 120)}")
+                continue
             found[name] = seconds, memory, ((result[:, :64] - expected).norm() / expected.norm()).item()
             per_pair[name, dim] = seconds / pairs if pairs > 1e7 or device == "cpu" else 0
         if "mmdgen" not in found:
@@ -164,6 +180,8 @@ def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, 
         print(f"{row} {' | '.join(cells)} | {4e3 * pairs * dim / rate:,.2f} | {' | '.join(ratios)} |", flush=True)
         if details or (problems == 1 and len(found) >= len(last.get(dim, (row, {}))[1])):
             last[row if details else dim] = row, found
+    for name, reason in failures.items():
+        print(f"\n{name} failed where it is blank. {reason}")
     print(f"\nPeak added MB, and relative error against float64.\n\n| problems x n | d | {' | '.join(methods)} |")
     print("| --- " * (len(methods) + 2) + "|")
     for row, found in last.values():
