@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mmdgen.formats.model_file import load
     from mmdgen.run.evaluate import evaluate
     from mmdgen.run.train import train
+    from mmdgen.two_sample import two_sample_test
 
 __version__ = "0.2.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "testing",
     "train",
     "training",
+    "two_sample_test",
 ]
 
 _HOMES = {
@@ -43,6 +45,7 @@ _HOMES = {
     "load": "formats.model_file",
     "mmd2": "discrepancy",
     "train": "run.train",
+    "two_sample_test": "two_sample",
 }
 
 
