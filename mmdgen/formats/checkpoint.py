@@ -46,6 +46,12 @@ def averaged_weights(checkpoint: dict[str, Any]) -> dict[str, Tensor]:
     return {key.removeprefix("averaged."): value for key, value in state.items() if key.startswith("averaged.")}
 
 
+def was_copying(checkpoint: dict[str, Any]) -> bool:
+    """Whether the run's last check found its generator to copy the data."""
+    latest = checkpoint.get("callbacks", {}).get("Guard", {}).get("latest")
+    return bool(latest and latest["is_copying"])
+
+
 def stored_partition(
     state: dict[str, Any], labels: np.ndarray | None, count: int, test_rows: int
 ) -> dict[str, np.ndarray]:

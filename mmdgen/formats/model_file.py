@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
-from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint
+from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint, was_copying
 from mmdgen.formats.versions import MODEL_VERSION, upgrade_header
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
@@ -38,7 +38,10 @@ def load(model: str | os.PathLike, generator: Generator = None) -> Model:
     """
     path = _locate(model)
     if path.suffix == ".ckpt":
-        return from_checkpoint(read_checkpoint(path), path, generator)
+        checkpoint = read_checkpoint(path)
+        if path != Path(model).expanduser() and was_copying(checkpoint):
+            raise InputError(f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one.")
+        return from_checkpoint(checkpoint, path, generator)
     return _restore(*_read_safetensors(path), path, generator)
 
 

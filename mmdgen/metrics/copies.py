@@ -57,7 +57,7 @@ class CopyFinder:
         some = self._embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
         self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1))
         self.duplicate = self.typical * (DUPLICATE if data.units.is_images else 1e-6)
-        self.dim = max(1, np.count_nonzero(data.units.scale)) if data.units.scale else some[0].numel()
+        self.dim = max(1, int(np.count_nonzero(data.units.scale))) if data.units.scale else some[0].numel()
         self.ratio = COPY_RATIO ** max(1, 3 / self.dim)
 
     def examine(self, model: Model, seed: int = 0) -> Finding:
