@@ -55,7 +55,7 @@ class Bare:
             lap("generator")
             particles = module.space(samples)
             lap("encoders")
-            loss = self.objective(particles, real, problems, noise=0.05)
+            loss = self.objective(dict(enumerate(particles)), real, problems, noise=0.05)
             lap("head")
         self.optimizer.zero_grad()
         loss.backward()

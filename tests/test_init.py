@@ -29,7 +29,7 @@ def test_rows_take_the_label_whose_samples_they_resemble():
 def test_a_model_is_conditional_as_asked_and_its_classes_keep_their_labels(conditional, classes):
     start = mmdgen.load("fashion-mnist")
     names = np.repeat(start.domain.classes, 20)
-    images = np.concatenate([start.domain.to_array(start.sample(20, 0, name)) for name in start.domain.classes])
+    images = np.concatenate([start.domain.to_array(start.sample(20, 99, name)) for name in start.domain.classes])
     model = mmdgen.train(ArrayDataModule(images, names), init=start, steps=1, conditional=conditional)
     assert model.domain.classes == start.domain.classes[:classes]
 

@@ -22,11 +22,23 @@ def run(args: argparse.Namespace) -> None:
         labels |= {key: f"{key} ({name})" for key in ("frechet", "kid", "precision", "recall")}
         if network == STANDARD and generated["samples"] == PUBLISHED_SAMPLES:
             labels["frechet"] = "FID"
-    width = max(map(len, labels.values()))
+    labels |= {"auc": "classifier's AUC (0.5 is best)"} if "auc" in labels else {}
+    worst = {
+        f"  {' and '.join(found['columns'])}": found for found in (*scores.get("columns", ()), *scores.get("pairs", ()))
+    }
+    width = max(map(len, [*labels.values(), *worst]))
+
+    def show(label: str, ours: float, theirs: float | None, style: str) -> None:
+        print(f"{label:<{width}}{ours:>12{style}}{'-' if theirs is None else format(theirs, style):>16}")
+
     print(f"{'':<{width}}{'generated':>12}{'held-out real':>16}")
     for key, label in labels.items():
         style = "d" if key == "samples" else ".4g"
-        print(f"{label:<{width}}{generated[key]:>12{style}}{format(held_out[key], style) if held_out else '-':>16}")
+        show(label, generated[key], (held_out or {}).get(key), style)
+    if worst:
+        print("the columns and the pairs that differ most:")
+    for label, found in worst.items():
+        show(label, found["generated"], found.get("held_out"), ".4g")
     print(f"Each is compared with {scores['references']:,} training samples.")
     if held_out and generated["samples"] != held_out["samples"]:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")

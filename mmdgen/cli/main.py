@@ -11,9 +11,10 @@ from mmdgen.cli import process
 from mmdgen.errors import InputError, Interrupted, TrainingError
 from mmdgen.resources import DATA_SETS, TOYS, shipped
 
-_SOURCE = "a data set's name, a folder or .zip of images, or a .npy, .npz or .pt file"
+_SOURCE = "a data set's name, a folder or .zip of images, an array (.npy, .npz, .pt) or a table (.csv, .parquet)"
 _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
+  --label_column NAME       one class for each value in a column of a table
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, or a class path
   --head.kernel my.Kernel   a class in a file in the working directory
   --init MODEL              train a model further
@@ -47,9 +48,9 @@ def build_parser() -> argparse.ArgumentParser:
     sample.add_argument("-n", type=int, help="how many (default: 64 images or 2,000 points)")
     sample.add_argument(
         "--out",
-        default="samples.png",
-        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz or .pt (default: samples.png)",
+        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv or .parquet (default: samples.png or .csv)",
     )
+    sample.add_argument("--condition", type=float, nargs="+", metavar="X", help="for a model that was trained on pairs")
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
     sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")
     sample.add_argument("--truncation", type=float, default=1.0, help="below 1, cleaner and less varied (try 0.7)")

@@ -18,6 +18,8 @@ def open_model(args: argparse.Namespace) -> Model:
 
 def run(args: argparse.Namespace) -> None:
     device = choose_device(args.device)
-    options = {"seed": args.seed, "label": args.label, "truncation": args.truncation}
-    n = write_samples(open_model(args).to(device), args.out, args.n, args.overwrite, **options)
-    print(f"wrote {n:,} sample{'s' * (n > 1)} to {args.out}")
+    options = {"seed": args.seed, "label": args.label, "truncation": args.truncation, "condition": args.condition}
+    model = open_model(args).to(device)
+    out = ("samples.csv" if model.domain.fields else "samples.png") if args.out is None else args.out
+    n = write_samples(model, out, args.n, args.overwrite, **options)
+    print(f"wrote {n:,} sample{'s' * (n > 1)} to {out}")

@@ -1,7 +1,7 @@
-"""Lightning data modules for toys, arrays, image folders and named data sets."""
+"""Lightning data modules for toys, arrays, tables, image folders and named data sets."""
 
 from mmdgen.data.base import DataModule
 from mmdgen.data.samples import Samples
-from mmdgen.data.sources import ArrayDataModule, ImageDataModule, ToyDataModule
+from mmdgen.data.sources import ArrayDataModule, ImageDataModule, TableDataModule, ToyDataModule
 
-__all__ = ["ArrayDataModule", "DataModule", "ImageDataModule", "Samples", "ToyDataModule"]
+__all__ = ["ArrayDataModule", "DataModule", "ImageDataModule", "Samples", "TableDataModule", "ToyDataModule"]

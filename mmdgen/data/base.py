@@ -17,11 +17,13 @@ from mmdgen.data.partition import Partition
 from mmdgen.data.samples import Samples
 from mmdgen.data.splitting import count_different, split_rows
 from mmdgen.data.symmetry import is_mirror_symmetric
+from mmdgen.data.units import describe
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.domain import Domain
 
-Kind = Literal["points", "grey", "colour"]
+Kind = Literal["points", "table", "grey", "colour"]
 
+_FEW_COLUMNS = 32
 _SYMMETRY_ROWS = 512
 _ENOUGH_IMAGES = 30_000  # beyond this, mirror images add little, and would crowd the feature cache
 
@@ -49,8 +51,8 @@ class DataModule(lightning.LightningDataModule):
             themselves, and there are at most 30,000 of those.
     """
 
-    loads_at_size = False
-    """Whether `load` reads `image_fit`, and so must run again when that changes."""
+    load_reads: tuple[str, ...] = ()
+    """The attributes that `load` depends on, and that a run may change."""
 
     def __init__(
         self,
@@ -66,6 +68,7 @@ class DataModule(lightning.LightningDataModule):
         self.batch_size, self.seed = batch_size, seed
         self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
         self.flips, self.image_fit = flips, ImageFit()
+        self.kept_units: Domain | None = None  # those of a run that resumes
         self.class_order: list[str] = []  # if set, the only classes that are used
 
     def load(self) -> Samples:
@@ -75,7 +78,18 @@ class DataModule(lightning.LightningDataModule):
     def data_kind(self) -> Kind:
         """What the data is, found by reading as little of it as possible."""
         shape = self._loaded.shape
-        return "points" if len(shape) == 1 else "grey" if shape[0] == 1 else "colour"
+        if len(shape) == 1:
+            return "points" if shape[0] <= _FEW_COLUMNS else "table"
+        return "grey" if shape[0] == 1 else "colour"
+
+    def has_conditions(self) -> bool:
+        """Whether the samples come with continuous conditions, which are to be used."""
+        return self.conditional is not False and not self.load_reads and self._loaded.conditions is not None
+
+    @property
+    def by_class(self) -> bool:
+        """Whether each class is a problem of its own."""
+        return bool(self.conditional) and not (self.samples.labels is None and self.has_conditions())
 
     @functools.cached_property
     def _loaded(self) -> Samples:
@@ -85,12 +99,13 @@ class DataModule(lightning.LightningDataModule):
     def samples(self) -> Samples:
         """The data, loaded, checked and fitted."""
         samples = self._loaded.with_classes(self.class_order)
+        samples = dataclasses.replace(samples, conditions=None) if self.conditional is False else samples
         return samples if samples.values.ndim <= 2 else self.image_fit.apply(samples)
 
     @functools.cached_property
     def units(self) -> Domain:
         """The samples' shape and units."""
-        return self.samples.describe()
+        return self.kept_units or describe(self.samples)
 
     @functools.cached_property
     def partition(self) -> Partition:
@@ -109,18 +124,18 @@ class DataModule(lightning.LightningDataModule):
         return bool(self.partition.train.max() >= len(self.samples.values))
 
     def _split(self) -> Partition:
-        if self.conditional and self.samples.labels is None:
+        if self.by_class and self.samples.labels is None:
             raise InputError("a conditional generator needs labels: class subfolders, or a data set that has them.")
         train, held_out = split_rows(self.samples, self.stream)
         labels = self.class_numbers(train)
-        if self.conditional and (empty := set(range(len(self.samples.classes))) - set(labels.tolist())):
+        if self.by_class and (empty := set(range(len(self.samples.classes))) - set(labels.tolist())):
             raise InputError(f"class {self.samples.classes[min(empty)]!r} has no training samples.")
         return Partition(train, held_out, labels)
 
     def class_numbers(self, rows: np.ndarray) -> np.ndarray:
         """The class of each row if the data is conditional, and otherwise 0."""
         labels = self.samples.labels
-        return labels[rows % len(labels)].astype(np.int64) if self.conditional and labels is not None else 0 * rows
+        return labels[rows % len(labels)].astype(np.int64) if self.by_class and labels is not None else 0 * rows
 
     @property
     def domain(self) -> Domain:
@@ -128,22 +143,27 @@ class DataModule(lightning.LightningDataModule):
 
         Clusters are found when training starts, so here those of a class weigh the same.
         """
-        if not self.conditional and self.clusters == 1:
+        if self.clusters > 1 and self.units.condition_mean:
+            raise InputError(
+                "with conditions, clusters must be 1: a cluster's share would depend on them."
+            )
+        if not self.by_class and self.clusters == 1:
             return self.units
         shares = np.bincount(self.partition.labels) / len(self.partition.labels)
         each = max(1, self.clusters // len(shares))
         weights = np.repeat(shares / each, each).tolist()
         weights += [0.0] * (self.clusters - len(weights))
-        classes = self.samples.classes if self.conditional else []
+        classes = self.samples.classes if self.by_class else []
         return dataclasses.replace(self.units, classes=classes, label_weights=weights)
 
     def configured(self, **options: Any) -> Self:
         """A copy with other values for some attributes. It shares whatever has been read and still applies."""
         changed = {name for name, value in options.items() if value != getattr(self, name)}
         stale = ["partition"] if changed & {"conditional", "flips"} else []
-        if changed & {"image_fit", "class_order"}:
+        drops_conditions = "conditional" in changed and False in (self.conditional, options["conditional"])
+        if drops_conditions or changed & {"image_fit", "class_order", "kept_units", *self.load_reads}:
             stale = ["partition", "units", "samples"]
-        if "image_fit" in changed and self.loads_at_size:
+        if changed & set(self.load_reads):
             stale.append("_loaded")
         other = copy.copy(self)
         vars(other).update(options)
@@ -158,15 +178,26 @@ class DataModule(lightning.LightningDataModule):
         channels, height, width = model.shape
         return self.configured(image_fit=ImageFit((height, width), channels, self.image_fit.fallback))
 
-    def following(self, model: Domain) -> Self:
-        """A copy with the shape and the labels that a trained model needs in order to go on."""
+    def following(self, model: Domain, resuming: bool = False) -> Self:
+        """A copy with the shape and the labels that a trained model needs in order to go on.
+
+        If its run is ``resuming``, points keep its units too.
+        """
         data = self.fitted_to(model)
         labels, classes = len(model.label_weights), data.samples.classes
         conditional = 0 < len(classes) == len(model.classes) if data.conditional is None else data.conditional
         if conditional and len(classes) > labels:
             raise InputError(f"the model has room for {labels} classes, but the data has {len(classes)}.")
         order = model.classes if classes != model.classes and set(classes) == set(model.classes) else data.class_order
-        return data.configured(conditional=conditional, clusters=max(1, labels), class_order=order)
+        if bool(model.condition_mean) != data.has_conditions():
+            raise InputError("the model and the data must both have continuous conditions, or neither.")
+        conditional = conditional or data.has_conditions()
+        data = data.configured(
+            conditional=conditional, clusters=1 if model.condition_mean else max(1, labels), class_order=order
+        )
+        if resuming and not model.is_images and list(data.samples.values.shape[1:]) == model.row_shape:
+            return data.configured(kept_units=dataclasses.replace(model, classes=[], label_weights=[]))
+        return data
 
     def small_classes(self, smallest: int) -> dict[str, int]:
         """The classes that have fewer than ``smallest`` different samples, and how many each has."""
@@ -181,9 +212,11 @@ class DataModule(lightning.LightningDataModule):
         """Such as ``70,000 grey images of 28x28 in 10 classes``."""
         samples, shape = self.samples, self.units.shape
         count = len(samples.values) if samples.labels is None else np.count_nonzero(samples.labels >= 0)
-        classes = f" in {len(self.domain.classes)} classes" if self.conditional else ""
+        classes = f" in {len(self.domain.classes)} classes" if self.by_class else ""
+        classes += f", given {width} number{'s' * (width > 1)}" if (width := len(self.units.condition_mean)) else ""
         if not self.units.is_images:
-            return f"{count:,} points with {shape[0]} column{'s' * (shape[0] > 1)}{classes}"
+            columns = len(samples.fields) or samples.shape[0]
+            return f"{count:,} {'rows' if samples.fields else 'points'} with {columns} column{'s' * (columns > 1)}{classes}"
         changes = f" ({samples.changes})" if samples.changes else ""
         mirrored = ", and their mirror images" if self.has_mirror_images else ""
         kind = "grey" if shape[0] == 1 else "colour"
@@ -200,6 +233,15 @@ class DataModule(lightning.LightningDataModule):
         black, white = self.samples.value_range
         images = torch.from_numpy(np.ascontiguousarray(values, np.float32)).reshape(*values.shape[:3], -1)
         return images.sub_(black).div_(white - black).permute(0, 3, 1, 2)
+
+    def points(self, index: np.ndarray) -> np.ndarray:
+        """Some rows of points, as float64 ``(n, columns)`` in the data's units."""
+        return np.asarray(self.samples.values[index], np.float64).reshape(len(index), -1)
+
+    def conditions(self, index: np.ndarray) -> np.ndarray | None:
+        """The conditions of some rows, in the data's units, if there are any."""
+        conditions = self.samples.conditions
+        return None if conditions is None else conditions[index % len(conditions)]
 
     def stream(self, index: np.ndarray, size: int = 128) -> Iterator[Tensor]:
         """`rows`, ``size`` at a time."""

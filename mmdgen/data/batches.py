@@ -9,6 +9,8 @@ from torch import Tensor
 from mmdgen.data.partition import Partition
 from mmdgen.randomness import derive
 
+_LEAST_ATTENTION = 0.2  # of an even share: a rare cluster needs steps to be learned at all
+
 
 class Batch(NamedTuple):
     """Real rows, problem after problem, with equally many of each."""
@@ -37,7 +39,8 @@ class Batches:
         self.each = max(1, size // self.problems)
         # Every class gets the same attention, however small; within it, a cluster gets its share.
         classes = np.arange(len(counts)) // labels_per_class
-        self.chances = torch.from_numpy(counts / np.bincount(classes, counts).clip(1)[classes])
+        shares = counts / np.bincount(classes, counts).clip(1)[classes]
+        self.chances = torch.from_numpy(np.where(counts, shares.clip(_LEAST_ATTENTION / labels_per_class), 0))
 
     def at(self, step: int) -> Batch:
         """The batch of a step, over all devices together."""

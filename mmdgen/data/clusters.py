@@ -4,6 +4,7 @@ A generator is continuous, so one latent space must pass through blends on its w
 shirts, and a kernel pushes those away only weakly. Told which cluster to draw from, it need not.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -17,6 +18,7 @@ _ROWS_PER_CLUSTER = 50  # on average, at least
 _SMALLEST = 10  # a smaller cluster is dissolved: the generator would copy its members
 _FITTED_ROWS = 12_000
 _ROUNDS = 10
+_FAR = 1.5  # times the distance from their centres that 99% of rows are within
 
 
 def find_clusters(embed: Embed, rows: np.ndarray, most: int) -> np.ndarray:
@@ -25,13 +27,35 @@ def find_clusters(embed: Embed, rows: np.ndarray, most: int) -> np.ndarray:
     if count < 2:
         return np.zeros(len(rows), np.int64)
     points = embed(rows[: max(_FITTED_ROWS, 20 * count)])
-    centres = points[:count]
+    centres = _k_means(points[:count], points)
+    labels, distances = _assign(embed, rows, points, centres)
+    # A far mode may be too rare to have been among the fitted rows, or to have kept a centre there.
+    far = np.flatnonzero(distances > _FAR * np.quantile(distances, 0.99))
+    if len(far) < _SMALLEST or most < 3:
+        return labels
+    spare = max(1, min(most // 8, len(far) // _SMALLEST))
+    kept = centres[np.sort(np.argsort(-np.bincount(labels, minlength=len(centres)), kind="stable")[: most - spare])]
+    far_centres = _k_means(_spread_out(outliers := embed(rows[far[:_FITTED_ROWS]]), spare), outliers)
+    return _assign(embed, rows, points, torch.cat([kept, far_centres]))[0]
+
+
+def _k_means(centres: Tensor, points: Tensor) -> Tensor:
+    """Centres that have enough members."""
     for _ in range(_ROUNDS):
         nearest = _nearest(points, centres)
         sizes = nearest.bincount(minlength=len(centres))
         centres = (torch.zeros_like(centres).index_add_(0, nearest, points) / sizes[:, None])[sizes > 0]
-    centres = centres[_nearest(points, centres).bincount(minlength=len(centres)) >= _SMALLEST]
-    return _assign(embed, rows, points, centres)
+    return centres[_nearest(points, centres).bincount(minlength=len(centres)) >= _SMALLEST]
+
+
+def _spread_out(points: Tensor, most: int) -> Tensor:
+    """Up to ``most`` points, each far from those before it. A tight mode gets only one."""
+    chosen = points[:1]
+    while (
+        len(chosen) < most and (gaps := torch.cdist(points, chosen).amin(1)).max() > 0.5 * points.norm(dim=1).median()
+    ):
+        chosen = torch.cat([chosen, points[gaps.argmax()][None]])
+    return chosen
 
 
 def match_clusters(embed: Embed, rows: np.ndarray, centres: Tensor, shares: Tensor) -> np.ndarray:
@@ -45,13 +69,17 @@ def match_clusters(embed: Embed, rows: np.ndarray, centres: Tensor, shares: Tens
     sizes = _nearest(points, centres).bincount(minlength=len(centres))
     kept = sizes.argsort(descending=True, stable=True)[: max(1, len(rows) // _ROWS_PER_CLUSTER)]
     kept = kept[sizes[kept] >= min(_SMALLEST, int(sizes.max()))]
-    return kept.cpu().numpy()[_assign(embed, rows, points, centres[kept])]
+    return kept.cpu().numpy()[_assign(embed, rows, points, centres[kept])[0]]
 
 
-def _assign(embed: Embed, rows: np.ndarray, first: Tensor, centres: Tensor) -> np.ndarray:
-    """The nearest centre to each row, given the vectors of the ``first`` rows."""
-    rest = (_nearest(embed(rows[start : start + 2048]), centres) for start in range(len(first), len(rows), 2048))
-    return torch.cat([_nearest(first, centres), *rest]).cpu().numpy()
+def _assign(embed: Embed, rows: np.ndarray, first: Tensor, centres: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest centre to each row and its distance, given the vectors of the ``first`` rows."""
+    rest = (embed(rows[start : start + 2048]) for start in range(len(first), len(rows), 2048))
+    labels, distances = [], []
+    for points in itertools.chain([first], rest):
+        labels.append(_nearest(points, centres))
+        distances.append((points - centres[labels[-1]]).norm(dim=1))
+    return torch.cat(labels).cpu().numpy(), torch.cat(distances).cpu().numpy()
 
 
 def _nearest(points: Tensor, centres: Tensor) -> Tensor:

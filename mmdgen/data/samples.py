@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mmdgen.errors import InputError
-from mmdgen.nets.domain import Domain
+from mmdgen.nets.fields import Field
 
 _CHANNELS = (1, 3, 4)
 
@@ -28,6 +28,8 @@ class Samples:
         changes: How many images were resized or cropped, in words.
         corrected: Whether the values differ from those that version 1 of the checkpoint format took a digest of.
         value_range: The values of black and of white. `checked` sets it, and ``channels_first``.
+        conditions: Numbers ``(n,)`` or ``(n, k)`` that each sample depends on, for a model of pairs.
+        fields: A table's columns. Only then may values be NaN, for empty cells.
     """
 
     values: np.ndarray
@@ -40,6 +42,8 @@ class Samples:
     corrected: bool = False
     value_range: tuple[float, float] = (0.0, 1.0)
     channels_first: bool = False
+    conditions: np.ndarray | None = None
+    fields: list[Field] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,12 +58,23 @@ class Samples:
         values, labels = self.values, self.labels
         first = values.ndim == 4 and values.shape[1] in _CHANNELS and values.shape[3] not in _CHANNELS
         values = np.moveaxis(values, 1, 3) if first else values
-        check_values(values, self.name)
-        if all((chunk == values[0]).all() for _, chunk in chunks(values)):
+        check_values(np.nan_to_num(values) if self.fields else values, self.name)
+        if all(
+            np.array_equal(chunk, np.broadcast_to(values[0], chunk.shape), equal_nan=bool(self.fields))
+            for _, chunk in chunks(values)
+        ):
             raise InputError("the samples are all the same, so there is no distribution to learn.")
         checked = replace(self, values=values, channels_first=first)
         if values.ndim > 2:
             checked.value_range = _value_range(values, self.name)
+        if self.conditions is not None:
+            conditions = np.asarray(self.conditions)
+            check_values(conditions, "the array of conditions")
+            if len(conditions) != len(values) or conditions.ndim > 2:
+                raise InputError(
+                    f"conditions must be a number or a vector for each of {len(values)} rows, not {conditions.shape}."
+                )
+            checked.conditions = conditions.reshape(len(values), -1).astype(np.float64)
         if labels is not None:
             checked.labels = labels = np.asarray(labels)
             if labels.shape != (len(values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
@@ -74,19 +89,6 @@ class Samples:
         numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
         return replace(self, labels=numbers[self.labels], classes=classes)
 
-    def describe(self) -> Domain:
-        """The shape and units of the samples."""
-        values = self.values
-        shapes = list(self.shape), list(values.shape[1:])
-        if values.ndim > 2:
-            dtype = "float32" if values.dtype.kind == "f" else values.dtype.name
-            return Domain(*shapes, dtype, value_range=list(self.value_range), channels_first=self.channels_first)
-        origin = values[0].astype(np.float64)  # measuring from a row makes a constant column exactly 0
-        mean = sum((chunk - origin).sum(0) for _, chunk in chunks(values)) / len(values)
-        variance = sum(((chunk - origin - mean) ** 2).sum(0) for _, chunk in chunks(values)) / len(values)
-        dtype = "float32" if values.dtype.kind == "f" and values.dtype.itemsize <= 4 else "float64"
-        return Domain(*shapes, dtype, np.ravel(origin + mean).tolist(), np.ravel(np.sqrt(variance)).tolist())
-
     def fingerprint(self, with_labels: bool) -> str:
         """A digest of the contents, wherever they are stored."""
         digest = hashlib.sha256(repr((len(self.values), self.shape)).encode())
@@ -94,6 +96,8 @@ class Samples:
             digest.update(np.ascontiguousarray(chunk).data)
         if with_labels and self.labels is not None:
             digest.update(repr(self.classes).encode() + self.labels.astype(np.int64).tobytes())
+        if with_labels and self.conditions is not None:
+            digest.update(self.conditions.tobytes())
         return digest.hexdigest()
 
 

@@ -9,7 +9,7 @@ from mmdgen.errors import InputError
 from mmdgen.formats.versions import CONFIG_VERSION
 from mmdgen.resources import shipped
 
-PATH_SETTINGS = ("data", "out", "init", "cache_dir", "weights")
+PATH_SETTINGS = ("data", "out", "init", "cache_dir", "weights", "label_column")
 """Their values are text, even if they look like numbers."""
 
 _IN_EVERY_RUN = {

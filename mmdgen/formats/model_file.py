@@ -21,10 +21,11 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.grain import GrainNet
 from mmdgen.nets.model import Model
+from mmdgen.nets.tabular import TableNet
 from mmdgen.resources import shipped
 
 MAX_PARAMETERS = 2_000_000_000
-_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet, GrainNet)}
+_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet, GrainNet, TableNet)}
 
 Generator = type[nn.Module] | nn.Module | None
 
@@ -40,7 +41,9 @@ def load(model: str | os.PathLike, generator: Generator = None) -> Model:
     if path.suffix == ".ckpt":
         checkpoint = read_checkpoint(path)
         if path != Path(model).expanduser() and was_copying(checkpoint):
-            raise InputError(f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one.")
+            raise InputError(
+                f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one."
+            )
         return from_checkpoint(checkpoint, path, generator)
     return _restore(*_read_safetensors(path), path, generator)
 
@@ -53,7 +56,7 @@ def from_checkpoint(checkpoint: dict[str, Any], path: Path, generator: Generator
 def _restore(header: dict[str, Any], weights: dict[str, Tensor], path: Path, generator: Generator) -> Model:
     weights = {_uncompiled(name): tensor for name, tensor in weights.items()}
     try:
-        domain = Domain(**header["domain"])
+        domain = Domain.from_header(header["domain"])
         network = _build(header["generator"], generator, weights, path)
         names = {_uncompiled(name): name for name in network.state_dict()}
         network.load_state_dict({names.get(name, name): tensor for name, tensor in weights.items()})
@@ -61,7 +64,7 @@ def _restore(header: dict[str, Any], weights: dict[str, Tensor], path: Path, gen
         return Model(network, domain, list(header["encoders"])).eval()
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"the header of '{path}' does not fit its weights or its generator: {reason}") from None
 
@@ -132,7 +135,9 @@ def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
     if (
         np.dtype(domain.dtype).kind not in "fiub"
         or len(domain.value_range) != 2
-        or math.prod(domain.shape) != math.prod(domain.row_shape)
+        or math.prod(domain.row_shape) != (len(domain.marginals) or math.prod(domain.shape))
+        or sum(marginal.slots for marginal in domain.marginals) not in (0, columns)
+        or sum(not field.is_label for field in domain.fields) not in (0, len(domain.marginals))
         or (len(domain.mean), len(domain.scale)) != (columns, columns)
         or arguments.get("shape", domain.shape) != domain.shape
         or arguments.get("num_classes", len(domain.label_weights)) != len(domain.label_weights)

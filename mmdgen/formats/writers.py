@@ -1,11 +1,12 @@
 """Writing a model's samples: a grid, a folder or an archive of PNGs, an array or a latent walk."""
 
+import itertools
 import math
 import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,9 +14,14 @@ from PIL import Image
 
 from mmdgen import pictures
 from mmdgen.errors import InputError
+from mmdgen.formats import table_writers
 from mmdgen.formats.model_file import is_built_in
 from mmdgen.formats.outputs import output_file
 from mmdgen.nets import Model
+from mmdgen.nets.model import generate, latent_dim_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The most samples in one picture, for images and for points. Folders and arrays have no limit.
 _GRID_LIMITS, _WALK_LIMITS = (4096, 1_000_000), (256, 10_000)
@@ -37,10 +43,14 @@ def write_samples(model: Model, target: str, n: int | None = None, overwrite: bo
     if target.endswith(("/", os.sep)) or out.is_dir() or not suffix:
         _write_folder(_as_files(model, batches, n), out, overwrite)
         return n
-    if suffix not in (*_PICTURES, ".gif", ".npy", ".npz", ".pt", ".zip"):
+    if suffix not in (*_PICTURES, ".gif", ".npy", ".npz", ".pt", ".zip", *table_writers.SUFFIXES):
         raise InputError(
-            f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, .npz, .pt, .zip, or a folder that ends in /."
+            f"cannot write '{out}'. Use .png, .jpg, .webp, .gif, .npy, .npz, .pt, .zip, .csv, .parquet or a folder/."
         )
+    if suffix in table_writers.SUFFIXES and images:
+        raise InputError(f"images cannot be written as {suffix}. Use --out FILE.npy, grid.png or a folder.")
+    if model.domain.fields and suffix not in (*table_writers.SUFFIXES, *_PICTURES):
+        raise InputError(f"a table cannot be written as {suffix}. Use --out FILE.csv, .tsv or .parquet.")
     limits = _WALK_LIMITS if suffix == ".gif" else _GRID_LIMITS if suffix in _PICTURES else None
     limit = limits[not images] if limits else _MAX_PT_NUMBERS // math.prod(model.domain.shape) if suffix == ".pt" else n
     if n > limit:
@@ -50,6 +60,9 @@ def write_samples(model: Model, target: str, n: int | None = None, overwrite: bo
             pictures.save_animation(_walk(model, n, **options), path)
         elif suffix in _PICTURES:
             (pictures.image_grid if images else pictures.point_plot)(torch.cat(list(batches))).save(path)
+        elif suffix in table_writers.SUFFIXES:
+            texts = [str(text) for field in model.domain.fields for text in (field.name, *field.levels)]
+            table_writers.write_table(_tables(model, n, **options), path, all(map(str.isascii, texts)))
         elif suffix == ".npy":
             with path.open("wb") as file:
                 _write_array(model, batches, n, file)
@@ -60,6 +73,18 @@ def write_samples(model: Model, target: str, n: int | None = None, overwrite: bo
         else:
             _write_zip(_as_files(model, batches, n), path)
     return n
+
+
+def _tables(model: Model, n: int, **options: Any) -> Iterator["pd.DataFrame"]:
+    import pandas as pd
+
+    inputs = model.inputs(n, **options)
+    while batches := list(itertools.islice(inputs, 200)):
+        if model.domain.fields:
+            yield model.as_table(batches)
+        else:
+            rows = model.domain.to_array(torch.cat([model.decode(*each) for each in batches]))
+            yield pd.DataFrame(rows.reshape(len(rows), -1), columns=model.domain.column_names)
 
 
 def _as_files(model: Model, batches: Iterator[torch.Tensor], n: int) -> Iterator[tuple[str, Image.Image]]:
@@ -107,9 +132,10 @@ def _classes(model: Model, n: int, **options: Any) -> np.ndarray | None:
     """The class of each sample, as a number if all the names are numbers."""
     if not (names := model.domain.classes):
         return None
-    numbers = torch.cat([labels for _, labels in model.inputs(n, **options) if labels is not None])
-    classes = np.array(names).astype(int) if all(name.isdecimal() for name in names) else np.array(names)
-    return classes[numbers.numpy() // model.domain.labels_per_class]
+    classes = np.array(
+        [name for latents, label, _ in model.inputs(n, **options) for name in model.classes_of(latents, label)]
+    )
+    return classes.astype(int) if all(name.isdecimal() for name in names) else classes
 
 
 def _walk(model: Model, n: int, **options: Any) -> Iterator[Image.Image]:
@@ -117,17 +143,30 @@ def _walk(model: Model, n: int, **options: Any) -> Iterator[Image.Image]:
 
     An image passes through other clusters on the way, and other classes unless one is asked for.
     """
-    latent_blocks, label_blocks = zip(*model.inputs(_WALK_STOPS * n, **options))
-    start, towards, *_ = torch.cat(latent_blocks).chunk(_WALK_STOPS)
-    stops = torch.cat(label_blocks).view(_WALK_STOPS, n) if model.domain.label_weights else None
-    mixes = model.domain.is_images and is_built_in(model.generator)  # another may not take mixtures of labels
-    first = model.decode(start, None if stops is None else stops[0])
+    domain, weight, batches = model.domain, next(model.parameters()), list(model.inputs(_WALK_STOPS * n, **options))
+    latents, (_, label, conditions) = torch.cat([batch[0] for batch in batches]).to(weight), batches[0]
+    start, towards, *_ = latents[:, : latent_dim_of(model.generator)].chunk(_WALK_STOPS)
+    picked = domain.pick_labels(latents[:, -1], label)
+    stops = None if picked is None else picked.view(_WALK_STOPS, n)
+    mixes = domain.is_images and is_built_in(model.generator)  # another may not take mixtures of labels
+
+    def samples_at(turn: float) -> torch.Tensor:
+        own = math.cos(2 * math.pi * turn) * start + math.sin(2 * math.pi * turn) * towards
+        own = domain.with_conditions(own, None if conditions is None else conditions[:1])
+        labels = None if stops is None else _between(stops, turn, len(domain.label_weights)) if mixes else stops[0]
+        with model.evaluating():
+            parts = (slice(i, i + 64) for i in range(0, n, 64))
+            return torch.cat(
+                [
+                    domain.to_data_units(generate(model.generator, own[i], None if labels is None else labels[i]))
+                    for i in parts
+                ]
+            )
+
+    first = samples_at(0)
     for frame in range(_WALK_FRAMES):
-        turn, labels = frame / _WALK_FRAMES, None
-        if stops is not None:
-            labels = _between(stops, turn, len(model.domain.label_weights)) if mixes else stops[0]
-        samples = model.decode(math.cos(2 * math.pi * turn) * start + math.sin(2 * math.pi * turn) * towards, labels)
-        yield (pictures.image_grid(samples) if model.domain.is_images else pictures.point_plot(samples, first, True))
+        samples = samples_at(frame / _WALK_FRAMES)
+        yield (pictures.image_grid(samples) if domain.is_images else pictures.point_plot(samples, first, True))
 
 
 def _between(stops: torch.Tensor, turn: float, count: int) -> torch.Tensor:

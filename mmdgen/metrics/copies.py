@@ -22,6 +22,7 @@ With under 3 columns, any point would often be, so there the ratio is that of an
 
 _NEIGHBOUR = 3
 _SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
+_WIDTH = 64  # wider points are projected to this
 _FEATURELESS = 0.15  # of the typical distance: an image with less contrast than this is nobody's own
 _MOST_BY_CHANCE = 0.05  # for images. More would be near-duplicates, which are no excuse
 _SAMPLES, _SAMPLES_OF_A_CLASS = 256, 12
@@ -54,6 +55,9 @@ class CopyFinder:
 
     def __init__(self, data: DataModule) -> None:
         self.data, self.count = data, len(data.samples.values)
+        wide = not data.units.is_images and data.units.shape[0] > _WIDTH
+        rng = torch.Generator().manual_seed(0)
+        self.projection = torch.randn(data.units.shape[0], _WIDTH, generator=rng) / _WIDTH**0.5 if wide else None
         some = self._embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
         self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1))
         self.duplicate = self.typical * (DUPLICATE if data.units.is_images else 1e-6)
@@ -81,7 +85,7 @@ class CopyFinder:
     def compare_rows(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """The same for real samples, each against all that are not duplicates of it."""
         queries = self._embedded(rows)
-        if not self.data.units.is_images and repeats_naturally(row_keys(self.data.samples.values)):
+        if not self.data.units.is_images and self._is_discrete():
             return self._compare(
                 queries, beyond=-1, rank=2, among=1
             )  # for discrete values, only the row itself is left out
@@ -92,6 +96,12 @@ class CopyFinder:
         """The share of fresh real samples that would count as copies. It is large for discrete values."""
         share = self.compare_rows(np.random.default_rng(0).permutation(self.count)[:512])[0].double().mean().item()
         return min(share, _MOST_BY_CHANCE) if self.data.units.is_images else share
+
+    def _is_discrete(self) -> bool:
+        """Whether fresh real points would repeat those that there are."""
+        marginals = self.data.units.marginals
+        few_values = marginals and all(m.is_category or len(set(m.values)) <= len(m.values) / 2 for m in marginals)
+        return bool(few_values) or repeats_naturally(row_keys(self.data.samples.values))
 
     def _limit(self, samples: int, margin: float) -> float:
         """The most copies that an honest generator is allowed among so many samples."""
@@ -134,14 +144,18 @@ class CopyFinder:
             yield start, self._embedded(np.arange(start, min(start + size, self.count))).flatten(1)
 
     def _embedded(self, rows: np.ndarray) -> Tensor:
-        if self.data.units.is_images:
-            return self._thumbnails[torch.from_numpy(rows)].float()
-        return self._embed(self.data.rows(rows)) - self.centre
+        return self._all[torch.from_numpy(rows)].to(self.centre)
 
     @functools.cached_property
-    def _thumbnails(self) -> Tensor:
-        chunks = self.data.stream(np.arange(self.count), 32)
-        return torch.cat([(self._embed(chunk) - self.centre).half() for chunk in chunks])
+    def _all(self) -> Tensor:
+        dtype, size = (torch.float16, 32) if self.data.units.is_images else (torch.float32, 4096)
+        return torch.cat(
+            [(self._embed(chunk) - self.centre).to(dtype) for chunk in self.data.stream(np.arange(self.count), size)]
+        )
 
     def _embed(self, samples: Tensor) -> Tensor:
-        return thumbnails(samples, _SIDE).contiguous() if samples.ndim == 4 else samples.double()
+        return thumbnails(samples, _SIDE).contiguous() if samples.ndim == 4 else self._projected(samples).double()
+
+    def _projected(self, points: Tensor) -> Tensor:
+        """A random projection keeps the ratios of distances, near enough."""
+        return points if self.projection is None else points @ self.projection

@@ -12,7 +12,7 @@ from mmdgen.data import DataModule
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError
 from mmdgen.kernels import Laplace
-from mmdgen.metrics import scores
+from mmdgen.metrics import columns, scores
 from mmdgen.metrics.copies import CopyFinder
 from mmdgen.nets import Model
 
@@ -27,10 +27,9 @@ PUBLISHED_SAMPLES = 50_000
 
 def check_shape(model: Model, data: DataModule) -> None:
     """Refuse a model whose samples cannot be compared with the data."""
-    if model.domain.shape != data.units.shape:
-        raise InputError(
-            f"the model makes samples of shape {model.domain.shape}, but the data's is {data.units.shape}."
-        )
+    made, given = (d.shape if d.is_images else [len(d.column_names)] for d in (model.domain, data.units))
+    if made != given:
+        raise InputError(f"the model makes samples of shape {made}, but the data's is {given}.")
 
 
 def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int]:
@@ -66,23 +65,44 @@ def _report(compared: dict[str, Scores], references: int, copies: dict[str, Scor
 
 
 def score_points(model: Model, data: DataModule, n: int | None = None, seed: int = 0) -> Report:
-    """MMD² and the sliced Wasserstein distance to training points, with the data's columns standardised."""
+    """Distances to training points, a classifier's AUC, and the columns and pairs that differ most.
+
+    MMD² and the sliced Wasserstein distance are taken in the network's units, where no tail or outlier dominates.
+    """
     check_shape(model, data)
     reference, held, n = _parts(data, n)
-    real = data.rows(reference)
-    sets = {"generated": torch.from_numpy(data.units.standardise(model.sample(n, seed).cpu().numpy()))}
-    sets |= {"held_out": data.rows(held)} if len(held) else {}
-    unit = (2 * np.count_nonzero(data.units.scale)) ** 0.5  # the distance between two real points
-    kernel = Laplace([0.05 * unit, 0.2 * unit, unit])
-    compared: dict[str, Scores] = {
-        name: {
+    real, standard = data.points(reference), data.rows(reference)
+    sets = {"generated": model.sample(n, seed).double().cpu().numpy()} | (
+        {"held_out": data.points(held)} if len(held) else {}
+    )
+    unit = float((2 * standard.var(0).sum()).sqrt()) or 1.0  # the distance between two real points
+    kernel, compared = Laplace([0.05 * unit, 0.2 * unit, unit]), dict[str, Scores]()
+    by_column = {name: columns.column_distances(values, real) for name, values in sets.items()}
+    by_pair = {name: columns.pair_distances(values, real) for name, values in sets.items()}
+    for name, values in sets.items():
+        x, auc = torch.from_numpy(data.units.standardise(values)), columns.classifier_auc(values, real, seed)
+        compared[name] = {
             "samples": len(x),
-            "mmd2": mmd2(x, real, kernel, unbiased=True).item(),
-            "sliced_wasserstein": scores.sliced_wasserstein(x, real, seed),
+            **({} if auc is None else {"auc": auc}),
+            "mmd2": mmd2(x, standard, kernel, unbiased=True).item(),
+            "sliced_wasserstein": scores.sliced_wasserstein(x, standard, seed),
+            "worst_column": float(by_column[name].max()),
+            **({"worst_pair": float(by_pair[name].max())} if real.shape[1] > 1 else {}),
         }
-        for name, x in sets.items()
-    }
-    return _report(compared, len(reference), _copy_scores(model, data, held, seed))
+    names = data.units.column_names
+    worst = {"columns": _worst(by_column, names), "pairs": _worst(by_pair, names) if real.shape[1] > 1 else []}
+    return _report(compared, len(reference), _copy_scores(model, data, held, seed)) | worst
+
+
+def _worst(distances: dict[str, np.ndarray], names: list[str], count: int = 3) -> list[dict[str, Any]]:
+    """The columns, or the pairs, that are furthest off in the generated set, with each set's distance."""
+    generated = distances["generated"]
+    places = (np.unravel_index(flat, generated.shape) for flat in np.argsort(-generated, axis=None)[:count])
+    return [
+        {"columns": [names[j] for j in place], **{name: float(found[place]) for name, found in distances.items()}}
+        for place in places
+        if len(place) == 1 or place[0] < place[1]
+    ]
 
 
 class ImageScorer:

@@ -15,6 +15,7 @@ from mmdgen.formats import model_file
 from mmdgen.importing import import_class
 from mmdgen.nets import GrainNet, Model
 from mmdgen.nets.domain import Domain
+from mmdgen.nets.model import code_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.run.limits import MAX_PARAMETERS
 from mmdgen.run.plan import Plan
@@ -87,6 +88,8 @@ class _Recipe:
                     f"the generator would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}."
                 )
         generator = self.kind(**arguments)
+        if domain.condition_mean and self.own is None:  # conditions take the place of latents, so add as many
+            generator = self.kind(**arguments | {"latent_dim": code_dim_of(generator) + len(domain.condition_mean)})
         generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these
         return generator
 
@@ -120,18 +123,21 @@ def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) ->
     data = plan.data.configured(
         batch_size=chosen.real_batch_size,
         seed=chosen.seed,
-        conditional=chosen.conditional,
+        conditional=plan.data.conditional if chosen.conditional is None and chosen.label_column else chosen.conditional,
         clusters=recipe.clusters(chosen.clusters),
         problems_per_step=chosen.problems_per_step,
         flips=chosen.flips,
     )
     if start is not None and plan.checkpoint is not None:
         mirrored = plan.checkpoint["mmdgen"].get("flips", False)  # what "auto" decided
-        data = data.configured(conditional=bool(start.domain.classes), flips=mirrored).fitted_to(start.domain)
+        data = data.configured(
+            conditional=bool(start.domain.classes or start.domain.condition_mean), flips=mirrored
+        ).fitted_to(start.domain)
         some_were_left_out = set(start.domain.classes) < set(data.samples.classes)
         return (data.configured(class_order=start.domain.classes) if some_were_left_out else data).following(
-            start.domain
+            start.domain, resuming=True
         )
+    data = data.configured(clusters=1) if data.has_conditions() else data
     size = None if chosen.size is None else (chosen.size, chosen.size)
     if start is not None:
         return _without_small_classes(data.following(start.domain), chosen.smallest_class)
@@ -145,7 +151,7 @@ def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) ->
 
 def _without_small_classes(data: DataModule, smallest: int) -> DataModule:
     """A generator could learn those only by heart. If all classes are that small, the search for copies must do."""
-    small = data.small_classes(smallest) if data.conditional and smallest > 1 else {}
+    small = data.small_classes(smallest) if data.by_class and smallest > 1 else {}
     if len(small) == len(data.samples.classes):
         small = {name: count for name, count in small.items() if count < 2}
     if not small:

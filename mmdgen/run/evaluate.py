@@ -25,7 +25,7 @@ _SUBSTITUTE = "inception_v3.tv_in1k"
 
 def evaluate(
     model: Model | str | os.PathLike,
-    data: Source,
+    data: "Source",
     *,
     n: int | None = None,
     seed: int = 0,
@@ -51,6 +51,8 @@ def evaluate(
         for note in real.samples.notes:
             print(note, file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
+        if model.domain.condition_mean:
+            model.usual_conditions = real.conditions(real.partition.train)
         if not model.domain.is_images:
             return {"network": None, "seed": seed, **score_points(model, real, n, seed)}
         scorer = ImageScorer(_network(network, weights), real, n, seed)

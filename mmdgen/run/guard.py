@@ -80,9 +80,9 @@ class Guard(lightning.Callback):
             return module.model
         if not self._clean:
             return None
-        model = copy.deepcopy(module.model)
-        model.generator.load_state_dict(self._clean)
-        return model
+        generator = copy.deepcopy(module.averaged)
+        generator.load_state_dict(self._clean)
+        return module.model_of(generator)
 
     def verdict(self, finding: Finding) -> str:
         """What to tell the user about the generator as it ended."""

@@ -15,10 +15,12 @@ from mmdgen import pictures
 from mmdgen.display import Display
 from mmdgen.files import write_csv
 from mmdgen.formats.config import config_text
+from mmdgen.metrics.columns import classifier_auc
 from mmdgen.nets import Model
 from mmdgen.run import verdicts
 from mmdgen.run.folder import RunFolder
 from mmdgen.run.guard import Guard
+from mmdgen.run.table_pictures import table_picture
 from mmdgen.run.verdicts import Row
 from mmdgen.training import FlowModule
 
@@ -77,8 +79,24 @@ class Monitor(lightning.Callback):
         model, feed, found = module.model, module.feed, module.measure()
         if self.scorer and module.global_step and module.trainer.is_global_zero:
             found |= self.scorer(model)
-        data = None if model.domain.is_images else model.domain.to_data_units(feed.data.rows(feed.measured_rows))
-        return found, (self.guard.model(module) or model).picture(data)
+        model = self.guard.model(module) or model
+        if model.domain.is_images:
+            return found, model.picture()
+        real = feed.data.points(feed.measured_rows)
+        if model.domain.condition_mean and real.shape[1] == 1:  # the sample against its condition
+            given = feed.data.conditions(feed.measured_rows)
+            assert given is not None
+            pairs = (np.column_stack([given[:, 0], x]) for x in (model.sample(len(real), 0, condition=given), real))
+            return found, pictures.point_plot(*map(torch.from_numpy, pairs))
+        if real.shape[1] <= 2 and not model.domain.fields:
+            return found, model.picture(torch.from_numpy(real))
+        fake = model.sample(max(len(real), 500), seed=0).double().cpu().numpy()
+        auc = classifier_auc(fake[: len(real)], real)
+        title = "the columns and the pairs that differ most" + (
+            f"; a classifier's AUC is {auc:.2f} (0.5 is best)" if auc else ""
+        )
+        title += f"\n{self.guard.latest}" if self.guard.latest else ""
+        return found | ({"auc": auc} if auc else {}), table_picture(model.domain, fake, real, title)
 
     def _report(self, trainer: lightning.Trainer, module: FlowModule, extra: Row) -> None:
         step, skipped = trainer.global_step, module.optimiser.skipped.item()

@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 
-from mmdgen.data import DataModule
+from mmdgen.data import DataModule, TableDataModule
 from mmdgen.data.sources import open_source, source_name
 from mmdgen.errors import InputError
 from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
-from mmdgen.nets.domain import Domain
 from mmdgen.run.folder import RunFolder
 from mmdgen.run.limits import check_limits
 from mmdgen.run.objects import as_setting, holds_object
@@ -95,16 +94,25 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
 
     seed, cache_dir = (request.get(key, stored and stored.get(key)) for key in ("seed", "cache_dir"))
     data = open_source(source, int(seed) if re.fullmatch(r"-?\d+", str(seed)) else 0, cache_dir)
+    if (column := request.get("label_column", stored and stored.get("label_column"))) is not None:
+        if not isinstance(data, TableDataModule):
+            raise InputError("label_column is for tables.")
+        data = data.labelled_by(str(column))
     name = source_name(source)
-    names = {"data": {"object": name} if source is data else as_setting(source), "out": as_setting(out or folder.path)}
+    names = {
+        "data": {"object": name} if isinstance(source, DataModule) else as_setting(source),
+        "out": as_setting(out or folder.path),
+    }
     if stored is None:
         kind = data.data_kind()
-        resolved = resolve_new(request, request.preset or default_preset(kind, device), kind == "points", names)
+        resolved = resolve_new(
+            request, request.preset or default_preset(kind, device), kind in ("points", "table"), names
+        )
         check_limits(resolved.plain)
         return Plan(name, data, folder, device, resolved, None, None)
 
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
-    for_points = checkpoint is not None and not Domain(**checkpoint["mmdgen"]["header"]["domain"]).is_images
+    for_points = checkpoint is not None and len(checkpoint["mmdgen"]["header"]["domain"]["shape"]) == 1
     resolved = resolve_again(request, stored, for_points, names)
     # Resolved on their own, the stored settings gain the defaults of any that came after them.
     stored = resolve_again(Request({}), stored, for_points, {"data": stored["data"], "out": stored["out"]}).plain

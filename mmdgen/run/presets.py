@@ -22,8 +22,8 @@ def read_preset(name: Any) -> dict[str, Any]:
 
 def default_preset(kind: Kind, device: torch.device) -> str:
     """The preset that the data and the device choose."""
-    if kind == "points":
-        return "points"
+    if kind in ("points", "table"):
+        return "points" if kind == "points" else "tables"
     return ("photos" if kind == "colour" else "images") + ("-gpu" if device.type == "cuda" else "")
 
 

@@ -53,6 +53,7 @@ class Settings:
     seed: int = 0
     init: str | None = None
     conditional: bool | None = None
+    label_column: str | None = None
     clusters: int = 1
     problems_per_step: int = 8
     smallest_class: int = 1

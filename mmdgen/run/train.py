@@ -27,7 +27,7 @@ from mmdgen.run.saving import Checkpoints, Saver
 from mmdgen.training import FlowModule
 
 
-def train(data: Source | None = None, *, progress: bool = True, **settings: Any) -> Model:
+def train(data: "Source | None" = None, *, progress: bool = True, **settings: Any) -> Model:
     """Train a generator as ``mmdgen train`` does, with the same presets and run folder. The same call resumes.
 
     Args:
@@ -62,7 +62,9 @@ class _Run:
     def __init__(self, plan: Plan, signals: Signals, progress: bool) -> None:
         self.plan, self.folder, self.plain = plan, plan.folder, plan.settings.plain
         self.data, self.module, self.chosen = assemble(plan)
-        fingerprint = self.data.samples.fingerprint(with_labels=bool(self.data.conditional))
+        fingerprint = self.data.samples.fingerprint(
+            with_labels=self.data.by_class or bool(self.data.units.condition_mean)
+        )
         plan.check_same_data(fingerprint, self.data.samples.corrected)
         self.checkpoints = Checkpoints(plan.checkpoint)
         self.logger = trainers.build_logger(self.chosen.trainer, self.folder)

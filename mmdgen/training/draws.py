@@ -1,5 +1,6 @@
 """The generated side of a step: its latents and labels, and the real samples that they are paired with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -26,6 +27,7 @@ class Drawn:
         count: Samples in the whole batch.
         pull: How hard each is pulled towards its partner, or 0 if it has none.
         partners: The places of those in the real batch.
+        conditions: For a model of pairs, each sample has that of a real one.
     """
 
     inputs: tuple[Tensor, Tensor | None]
@@ -35,6 +37,13 @@ class Drawn:
     pull: float = 0.0
     is_regressing: bool = False
     partners: Tensor | None = None
+    conditions: Tensor | None = None
+
+    def blocks(self, x: list[Tensor], space: Space) -> tuple[Mapping[int, Tensor], Mapping[int, Tensor]]:
+        """The generated and the real blocks, as the heads see them."""
+        return space.paired_with(dict(enumerate(x)), self.conditions), space.paired_with(
+            self.real.blocks, self.real.conditions
+        )
 
     def regression_loss(self, samples: Tensor, features: RealFeatures) -> Tensor:
         """This rank's part of the mean absolute difference between the samples and their partners."""
@@ -70,10 +79,16 @@ class Draws:
         labels = None if real.problems is None else real.problems.repeat_interleave(each)[mine]
         drawn = Drawn((latents[mine], labels), len(latents), mine, real)
         if real.codes is not None and (pull := self.pairing.pull(step, total)):
-            per_problem = len(real.codes) // problems
-            drawn.partners = (
-                torch.arange(problems)[:, None] * per_problem + torch.arange(each) % per_problem
-            ).flatten()
+            drawn.partners = _partners(len(real.codes), problems, each)
             drawn.pull, drawn.is_regressing = pull, self.pairing.is_regressing(step, total)
             latents[:, : real.codes.shape[1]] = to_device(real.codes[drawn.partners], device)
+        if real.conditions is not None:
+            drawn.conditions = real.conditions[to_device(_partners(len(real.conditions), problems, each), device)]
+            latents[:, : real.conditions.shape[1]] = drawn.conditions
         return drawn
+
+
+def _partners(real_rows: int, problems: int, each: int) -> Tensor:
+    """For ``each`` generated samples a problem, the place of a real one of the same problem."""
+    per_problem = real_rows // problems
+    return (torch.arange(problems)[:, None] * per_problem + torch.arange(each) % per_problem).flatten()

@@ -24,6 +24,7 @@ class Real(NamedTuple):
     problems: Tensor | None = None  # the label of each, if there are labels
     rows: Tensor | None = None
     codes: Tensor | None = None  # the latent that is paired with each row
+    conditions: Tensor | None = None  # standardised
 
 
 class Feed:
@@ -48,7 +49,7 @@ class Feed:
         rows, places, labels = self.batches.at(step)
         codes = None if self.partition.codes is None else torch.from_numpy(self.partition.codes)[places]
         problems = to_device(labels, self.real.device) if self.domain.label_weights else None
-        return Real(self.real(rows, ranks), problems, rows, codes)
+        return Real(self.real(rows, ranks), problems, rows, codes, self.real.conditions(rows.numpy()))
 
     @property
     def measured_rows(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import progress
+from mmdgen.training.calibration import calibrated
 from mmdgen.training.draws import Draws
 from mmdgen.training.feed import Feed, Real, partition_state
 from mmdgen.training.objective import Objective, Term
@@ -95,6 +96,8 @@ class FlowModule(lightning.LightningModule):
         self.batch_size, self.seed, self.feature_cache_mb = batch_size, seed, feature_cache_mb
         self.domain: Domain | None = start.domain if start else None
         self.trained_on = {*(start.encoders if start else ()), *self.space.pretrained_names}
+        self._model: list[Model] = []  # until the weights change; in a list, so that it is not stored again
+        self.register_load_state_dict_post_hook(FlowModule._forget_model)
         self._feed: Feed | None = None
         self._source: DataModule | None = None
         self._stored_partition: dict[str, Any] = {}
@@ -110,7 +113,7 @@ class FlowModule(lightning.LightningModule):
                 return drawn.regression_loss(self._generate(*drawn.inputs), self.feed.real) * ranks.count
             x = ranks.gather(self._particles(*drawn.inputs), drawn.count)  # the witness couples the whole batch
         with seeded(derive(self.seed, "flow", step), self.device):
-            loss = self.objective(x, real.blocks, real.problems, noise=self.flow.noise(step, total))
+            loss = self.objective(*drawn.blocks(x, self.space), real.problems, noise=self.flow.noise(step, total))
         return (loss + drawn.pull_loss(x, self.space)) * ranks.count  # DDP averages over ranks
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -121,7 +124,11 @@ class FlowModule(lightning.LightningModule):
     def measure(self, real: list[Tensor] | None = None) -> dict[str, float]:
         """`progress.measure` for the averaged generator, by default against the held-out rows."""
         with seeded(derive(self.seed, "monitor"), self.device):
-            return progress.measure(self.model, self.space, real or self.feed.measured)
+            conditions = self.feed.data.conditions(self.feed.measured_rows)
+            given = None if conditions is None else torch.from_numpy(conditions)
+            return progress.measure(
+                Model(self.averaged, self.feed.domain), self.space, real or self.feed.measured, given
+            )
 
     @property
     def flow(self) -> NoisyFlow:
@@ -136,9 +143,22 @@ class FlowModule(lightning.LightningModule):
     @property
     def model(self) -> Model:
         """The averaged generator, ready to sample in the data's units."""
+        if not self._model:
+            self._model.append(self.model_of(self.averaged))
+        return self._model[0]
+
+    def model_of(self, generator: nn.Module) -> Model:
+        """A generator for this module's data, with its quantiles mapped onto the data's."""
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
-        return Model(self.averaged, self.domain, sorted(self.trained_on))
+        model = Model(generator, self.domain, sorted(self.trained_on))
+        conditions = self._feed and self._feed.data.conditions(self._feed.partition.train)
+        if self.domain.condition_mean and conditions is None:
+            return model
+        model.usual_conditions = conditions
+        model.domain = calibrated(model)
+        model.domain.prepare()
+        return model
 
     def export(self, path: str | Path, half: bool = False) -> None:
         """Write the averaged generator as a ``.safetensors`` file for `mmdgen.load`."""
@@ -155,6 +175,7 @@ class FlowModule(lightning.LightningModule):
         step = self.global_step
         super().optimizer_step(*args, **kwargs)
         self.optimiser.average(self.averaged, self.generator, step)
+        self._forget_model()
 
     def on_fit_start(self) -> None:
         # The encoders and the averaged generator are meant to be in that mode.
@@ -166,7 +187,10 @@ class FlowModule(lightning.LightningModule):
     def on_validation_start(self) -> None:
         data = getattr(self.trainer, "datamodule", None)
         if isinstance(data, DataModule) and (data is not self._source or self.feed.real.device != self.device):
-            self._prepare(data.following(self.domain) if self.domain else data, self.feature_cache_mb)
+            self._prepare(
+                data.following(self.domain, bool(self._stored_partition)) if self.domain else data,
+                self.feature_cache_mb,
+            )
             self._source = data
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -181,7 +205,7 @@ class FlowModule(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         upgrade(checkpoint, Path("the checkpoint"))
         stored, state = checkpoint["mmdgen"], checkpoint["state_dict"]
-        self.domain, self._stored_partition = Domain(**stored["header"]["domain"]), stored["partition"]
+        self.domain, self._stored_partition = Domain.from_header(stored["header"]["domain"]), stored["partition"]
         self.trained_on |= set(stored["header"]["encoders"])
         self._feed = self._source = None
         self.space.make_scales(len(stored["holds_positions"]))
@@ -212,6 +236,7 @@ class FlowModule(lightning.LightningModule):
         self._feed = preparation.feed(data, self.domain, self._stored_partition)
         resumed, self._stored_partition = bool(self._stored_partition), {}
         self.domain = self.domain if resumed and isinstance(data, loaders.FirstBatch) else self._feed.domain
+        self._forget_model()
         problems = self._feed.batches.problems
         if self.batch_size // problems < 2 or self.batch_size // problems * problems < self._ranks.count:
             raise InputError(
@@ -219,14 +244,18 @@ class FlowModule(lightning.LightningModule):
                 "a step, and 1 for each device."
             )
 
+    def _forget_model(self, *_: Any) -> None:
+        self._model.clear()
+
     def _real(self, batch: Any) -> Real:
         if isinstance(batch, Turn):
             return self.feed.at(self.global_step, self._ranks)
-        values = batch if isinstance(batch, Tensor) else batch[0]
+        values = loaders.samples_of(batch)
         if self._feed is None:
             self._prepare(loaders.FirstBatch(self._ranks.concatenate(values)), cache_mb=0)
+        assert self.domain is not None
         with torch.no_grad():
-            blocks = self.space(loaders.to_network_units(values, self.model.domain))
+            blocks = self.space(loaders.to_network_units(values, self.domain))
         return Real(dict(enumerate(map(self._ranks.concatenate, blocks))))
 
     def _encoded(self, latents: Tensor, labels: Tensor | None) -> list[Tensor]:

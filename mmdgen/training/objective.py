@@ -87,7 +87,7 @@ class Objective(nn.Module):
                 with full_precision(real[block].device):
                     flow.head.fit(self._as_problems(real, block, 1))
 
-    def forward(self, x: list[Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float) -> Tensor:
+    def forward(self, x: Mapping[int, Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float) -> Tensor:
         """The loss of generated blocks ``x`` against real blocks ``y``, whose rows come problem after problem.
 
         Args:
@@ -101,7 +101,7 @@ class Objective(nn.Module):
             losses.append(weight * flow.loss(particles, data, noise / math.sqrt(particles.shape[-1]), labels))
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
-    def _as_problems(self, blocks: list[Tensor] | Mapping[int, Tensor], number: int, problems: int) -> Tensor:
+    def _as_problems(self, blocks: Mapping[int, Tensor], number: int, problems: int) -> Tensor:
         """A block ``(problems * n, groups, d)`` as ``(problems, groups, n, d)``. Positions make a single group."""
         block = blocks[number].unflatten(0, (problems, -1))
         return block.flatten(1, 2)[:, None] if self.holds_positions[number] else block.transpose(1, 2)

@@ -24,7 +24,7 @@ from mmdgen.training.ranks import Ranks
 from mmdgen.training.real import RealFeatures, chunks_of
 from mmdgen.training.space import Space
 
-_CALIBRATION_ROWS = 1024
+_CALIBRATION_ROWS = 1024  # more for points, where a column may be rarely anything but 0
 
 
 @dataclass
@@ -63,19 +63,20 @@ class Preparation:
 
     def _real_features(self, data: DataModule, rows: np.ndarray) -> RealFeatures:
         space, objective, is_new = self.space, self.objective, not self.space.scales
+        if is_new:
+            count = _CALIBRATION_ROWS if data.units.is_images else max(_CALIBRATION_ROWS, 2**21 // data.units.shape[0])
+            space.calibrate(lambda: chunks_of(data, rows[:count], self.device))
+            self.ranks.equalise(space, self.device)
         space.arrange(data.rows(rows[:2]).to(self.device))
         objective.arrange(space.holds_positions)
         objective.to(self.device)
-        if is_new:
-            space.calibrate(lambda: chunks_of(data, rows[:_CALIBRATION_ROWS], self.device))
-            self.ranks.equalise(space, self.device)
         ordinary = {i for i, holds in enumerate(space.holds_positions) if not holds}
         real = RealFeatures(data, space, ordinary | objective.blocks_where(lambda head: head.needs_data), self.device)
         sampled = objective.blocks_where(lambda head: head.has_state) if is_new else set()
         with self.autocast():
             samples = real.prepare(rows, self.ranks.from_first(self._budget()), sampled)
         if samples:
-            objective.fit(samples)
+            objective.fit(space.paired_with(samples, real.conditions(rows)))
             self.ranks.equalise(objective, self.device)
         return real
 
@@ -105,5 +106,9 @@ class Preparation:
         labels = len(domain.label_weights)
         with seeded(0, self.device):
             shape = list(self._samples(labels - 1 if labels else None, 2).shape[1:])
+        if code_dim_of(self.generator) <= len(domain.condition_mean):
+            raise InputError(
+                f"the generator needs more latents than the {len(domain.condition_mean)} that conditions replace."
+            )
         if shape != domain.shape:
             raise InputError(f"the generator makes samples of shape {shape}, but the data's is {domain.shape}.")

@@ -9,7 +9,7 @@ from torch import Tensor
 from mmdgen.discrepancy import mmd2
 from mmdgen.kernels import Laplace
 from mmdgen.nets import Model
-from mmdgen.training.space import Space
+from mmdgen.training.space import Space, with_conditions
 
 
 def joined(chunks: Iterable[list[Tensor]]) -> list[Tensor]:
@@ -17,11 +17,28 @@ def joined(chunks: Iterable[list[Tensor]]) -> list[Tensor]:
     return [torch.cat(parts) for parts in zip(*chunks)]
 
 
-def measure(model: Model, space: Space, real: list[Tensor]) -> dict[str, float]:
-    """`compare` for as many of a model's samples as there are ``real`` ones, and at least 256."""
-    latents = torch.randn(max(len(real[0]), 256), model.latent_dim, device=real[0].device)
-    size = max(4, 2**20 // math.prod(model.domain.shape))
-    return compare(joined(space.groups(space(model.eval()(z))) for z in latents.split(min(size, 512))), real)
+def measure(model: Model, space: Space, real: list[Tensor], conditions: Tensor | None) -> dict[str, float]:
+    """`compare` for as many of a model's samples as there are ``real`` ones, and at least 256.
+
+    Args:
+        conditions: Those of the real samples, in the data's units. The samples then get the same.
+    """
+    count, device = max(len(real[0]), 256), real[0].device
+    latents, size = (
+        torch.randn(count, model.latent_dim, device=device),
+        min(512, max(4, 2**20 // math.prod(model.domain.shape))),
+    )
+    given = None if conditions is None else conditions[torch.arange(count) % len(conditions)]
+    with model.evaluating():
+        outputs = (
+            model.outputs(latents[i : i + size], None, None if given is None else given[i : i + size])
+            for i in range(0, count, size)
+        )
+        fake = joined(space.groups(space(output)) for output in outputs)
+    if given is not None:
+        standard = model.domain.standardise_conditions(given).to(device)
+        fake, real = ([with_conditions(block, standard) for block in blocks] for blocks in (fake, real))
+    return compare(fake, real)
 
 
 def compare(fake: list[Tensor], real: list[Tensor]) -> dict[str, float]:

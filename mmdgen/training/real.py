@@ -74,6 +74,15 @@ class RealFeatures:
         """The samples themselves, on the device."""
         return to_device(self.data.rows(rows.numpy()), self.device)
 
+    def conditions(self, rows: np.ndarray) -> Tensor | None:
+        """The standardised conditions of some rows, on the device, if there are any."""
+        given = self.data.conditions(rows)
+        return (
+            None
+            if given is None
+            else to_device(self.data.units.standardise_conditions(torch.from_numpy(given)), self.device)
+        )
+
     def stream(self, rows: np.ndarray) -> Iterator[list[Tensor]]:
         """`Space.groups` for many rows, a few rows at a time."""
         parts = torch.from_numpy(rows).split(_chunk_size(self.data) if self.uncached else 1024)

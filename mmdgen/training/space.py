@@ -79,6 +79,14 @@ class Space(nn.Module):
         """The ordinary blocks among all: those that do not hold a map's positions."""
         return [blocks[i] for i, of_positions in enumerate(self.holds_positions) if not of_positions]
 
+    def paired_with(self, blocks: Mapping[int, Tensor], conditions: Tensor | None) -> Mapping[int, Tensor]:
+        """Each group of the ordinary blocks with its sample's condition beside it, so that a kernel sees both."""
+        if conditions is None:
+            return blocks
+        return {
+            i: block if self.holds_positions[i] else with_conditions(block, conditions) for i, block in blocks.items()
+        }
+
     def arrange(self, samples: Tensor) -> None:
         """Find out from a few samples which blocks there are."""
         self._encoders, self.shapes, self.holds_positions = [], [], []
@@ -106,6 +114,12 @@ class Space(nn.Module):
                 scales.append(Scale())
                 scales[-1].fit(centre, deviation, encoder.standardise)
         self.scales = nn.ModuleList(scales)
+
+
+def with_conditions(block: Tensor, conditions: Tensor) -> Tensor:
+    """A block with the first of some standardised ``conditions`` added to every group. Two of them are 1 apart too."""
+    scaled = conditions[: len(block), None] / (2 * conditions.shape[1]) ** 0.5
+    return torch.cat([block, scaled.expand(-1, block.shape[1], -1)], dim=2)
 
 
 def _moments(chunks: Iterable[list[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:

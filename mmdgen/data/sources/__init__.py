@@ -2,24 +2,37 @@
 
 import os
 import re
+import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
 from mmdgen.data.base import DataModule
-from mmdgen.data.sources.array_files import SUFFIXES
+from mmdgen.data.sources import array_files, tables
 from mmdgen.data.sources.arrays import ArrayDataModule
 from mmdgen.data.sources.images import ImageDataModule
+from mmdgen.data.sources.tables import TableDataModule
 from mmdgen.data.sources.toys import ToyDataModule
 from mmdgen.errors import InputError
 from mmdgen.importing import import_class
 from mmdgen.resources import DATA_SETS, TOYS
 
-__all__ = ["ArrayDataModule", "ImageDataModule", "Source", "ToyDataModule", "open_source", "source_name"]
+if TYPE_CHECKING:
+    import pandas as pd
 
-Source = str | os.PathLike | np.ndarray | Tensor | DataModule | dict[str, Any]
+__all__ = [
+    "ArrayDataModule",
+    "ImageDataModule",
+    "Source",
+    "TableDataModule",
+    "ToyDataModule",
+    "open_source",
+    "source_name",
+]
+
+Source: TypeAlias = "str | os.PathLike | np.ndarray | Tensor | tuple | pd.DataFrame | DataModule | dict[str, Any]"
 
 
 def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = None) -> DataModule:
@@ -28,21 +41,27 @@ def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = No
         return source
     if isinstance(source, np.ndarray | Tensor):
         return ArrayDataModule(source, seed=seed)
+    if isinstance(source, tuple) and len(source) == 2:
+        return ArrayDataModule(*source, conditional=True, seed=seed)
+    if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+        return TableDataModule(source, seed=seed)
     if isinstance(source, dict):
         return _build(source, seed)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"data must be a name, a path, an array, a tensor or an mmdgen DataModule, not a {type(source).__name__}."
+            f"data must be a name, a path, an array, a pair of them, a DataFrame or a DataModule, not a {type(source).__name__}."
         )
     name = os.fspath(source)
     path = Path(name).expanduser()
     if name in TOYS and not path.exists():
         return ToyDataModule(name, seed=seed)
-    if path.is_file() and path.suffix.lower() in SUFFIXES:
+    if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
+        return TableDataModule(name, seed=seed)
+    if path.is_file() and path.suffix.lower() in array_files.SUFFIXES:
         return ArrayDataModule(name, cache_dir=cache_dir, seed=seed)
     if path.is_file() and path.suffix.lower() != ".zip":
         raise InputError(
-            f"'{name}' is not a .npy file, nor .npz, .pt or .zip. Give one of those, or a folder of images."
+            f"'{name}' is not a .npy file, nor .npz, .pt, .zip, .csv, .tsv or .parquet, nor a folder of images."
         )
     if name and (path.exists() or name in DATA_SETS):
         return ImageDataModule(name, cache_dir=cache_dir, seed=seed)
@@ -64,6 +83,9 @@ def source_name(source: Source) -> str:
     if type(data) is ArrayDataModule:
         in_memory = not isinstance(data.data, str | Path)
         return f"array-{data.samples.fingerprint(with_labels=False)[:6]}" if in_memory else source_name(data.data)
+    if type(data) is TableDataModule:
+        in_memory = not isinstance(data.table, str | os.PathLike)
+        return f"table-{data.samples.fingerprint(with_labels=False)[:6]}" if in_memory else source_name(data.table)
     return data.toy if type(data) is ToyDataModule else type(data).__name__
 
 

@@ -15,11 +15,12 @@ from mmdgen.errors import InputError
 from mmdgen.files import private_folder
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")
+_CONDITIONS = ("c", "condition", "conditions")
 _IN_MEMORY_BYTES = 2**28
 
 
 def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """A file's samples, and their labels if it has any. A ``.npy`` file is mapped from disk."""
+    """A file's samples, and their labels or conditions if it has any. A ``.npy`` file is mapped from disk."""
     if not path.is_file():
         raise InputError(f"there is no file '{path}'.")
     if path.suffix.lower() == ".npy":
@@ -28,13 +29,24 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     ordered = sorted(arrays.values(), key=lambda array: array.size, reverse=True)
     if len(ordered) == 1:
         return ordered[0], None
+    if len(ordered) == 2 and (named := [name for name in arrays if name in _CONDITIONS]):
+        conditions = arrays.pop(named[0])
+        return next(iter(arrays.values())), conditions.reshape(len(conditions), -1).astype(np.float64)
     if len(ordered) == 2:
         values, labels = ordered
         one_each = values.ndim > 1 and labels.shape in ((len(values),), (len(values), 1)) and values.size > labels.size
         if one_each and (labels.dtype.kind != "f" or (labels == labels.round()).all()):
             return values, labels.ravel().astype(int) if labels.dtype.kind == "f" else labels.ravel()
     found = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8]) or "none"
-    raise InputError(f"'{path}' must hold one array, or samples and a class for each. Its arrays are: {found}.")
+    raise InputError(
+        f"'{path}' must hold one array; or samples and a class for each; or samples and 'conditions'. Its arrays are: {found}."
+    )
+
+
+def are_conditions(labels: np.ndarray) -> bool:
+    """Whether what was given as labels cannot be classes: they are fractions or vectors, or a column of floats."""
+    is_float = labels.dtype.kind == "f"
+    return (labels.ndim == 2 and (is_float or labels.shape[1] > 1)) or (is_float and bool((labels != labels.round()).any()))
 
 
 def as_array(values: Any) -> np.ndarray:

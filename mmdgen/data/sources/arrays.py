@@ -9,7 +9,7 @@ from torch import Tensor
 from mmdgen.data.base import DataModule
 from mmdgen.data.fitting import DEFAULT_FALLBACK, ImageFit
 from mmdgen.data.samples import Samples
-from mmdgen.data.sources.array_files import as_array, detach_from_file, read_arrays
+from mmdgen.data.sources.array_files import are_conditions, as_array, detach_from_file, read_arrays
 from mmdgen.resources import cache_folder
 
 
@@ -18,7 +18,8 @@ class ArrayDataModule(DataModule):
 
     Args:
         data: Points or images, in any form that `Samples` takes. A file may hold labels too.
-        labels: A class name or number for each row.
+        labels: A class name or number for each row. Fractions and vectors are taken as ``conditions``.
+        conditions: Numbers ``(n,)`` or ``(n, k)`` that each row depends on.
         size: As for `ImageDataModule`, and so are ``fallback_size`` and ``cache_dir``.
     """
 
@@ -29,10 +30,12 @@ class ArrayDataModule(DataModule):
         size: int | None = None,
         fallback_size: int = DEFAULT_FALLBACK,
         cache_dir: str | Path | None = None,
+        conditions: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self.data, self.labels, self.cache = data, labels, cache_folder(cache_dir)
+        self.given_conditions = conditions
         self.image_fit = ImageFit.square(size, fallback_size)
 
     def load(self) -> Samples:
@@ -41,7 +44,10 @@ class ArrayDataModule(DataModule):
         else:
             values, labels, name = as_array(self.data), None, "the array"
         values, labels = detach_from_file(values, self.cache), labels if self.labels is None else as_array(self.labels)
+        conditions = None if self.given_conditions is None else as_array(self.given_conditions)
+        if labels is not None and conditions is None and are_conditions(labels):
+            labels, conditions = None, labels
         if labels is None:
-            return Samples(values, name=name)
-        classes, numbers = np.unique(labels, return_inverse=True)
-        return Samples(values, numbers, [str(label) for label in classes], name=name)
+            return Samples(values, name=name, conditions=conditions)
+        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
+        return Samples(values, numbers, [str(label) for label in classes], name=name, conditions=conditions)

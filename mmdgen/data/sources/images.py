@@ -24,7 +24,7 @@ class ImageDataModule(DataModule):
         cache_dir: Where downloads and decoded folders are kept. By default, ``~/.cache/mmdgen``.
     """
 
-    loads_at_size = True
+    load_reads = ("image_fit",)
 
     def __init__(
         self,

@@ -1,0 +1,76 @@
+"""Reading a table from a file, as a spreadsheet or a program saves it."""
+
+import csv
+import itertools
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+
+from mmdgen.errors import InputError
+
+MAX_COLUMNS = 2000
+_DELIMITERS = ",;\t|"
+_LINES_LOOKED_AT = 200
+
+
+def read_table(path: Path) -> tuple[pd.DataFrame, str | None]:
+    """A file's cells, and its delimiter if it is text. Those of a text file are all text, indexed by their row in it."""
+    try:
+        if path.suffix.lower() == ".parquet":
+            return pd.read_parquet(path), None
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            lines = list(itertools.islice(file, _LINES_LOOKED_AT))
+        delimiter, above, width = _layout(lines, path)
+        options = {"dtype": str, "keep_default_na": False, "skip_blank_lines": False, "encoding": "utf-8-sig"}
+        cells = pd.read_csv(
+            path, sep=delimiter, header=None, names=range(width), skiprows=above, index_col=False, **options
+        )  # type: ignore[call-overload]
+    except UnicodeDecodeError:
+        raise InputError(f"'{path}' is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
+    except InputError:
+        raise
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"'{path}' cannot be read as a table: {' '.join(str(error).split())}") from None
+    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells.index += above + 1
+    cells = cells[(cells != "").any(axis=1)]
+    return _with_header(cells.loc[:, (cells != "").any()], path), delimiter
+
+
+def _layout(lines: list[str], path: Path) -> tuple[str, int, int]:
+    """The delimiter, the number of rows above the header, and the number of columns."""
+    if any("\0" in line for line in lines):
+        raise InputError(f"'{path}' is not UTF-8 text. Save it again as 'CSV UTF-8'.")
+    if not any(line.strip() for line in lines):
+        raise InputError(f"'{path}' is empty.")
+
+    def reading(delimiter: str) -> tuple[tuple, str, int, int]:
+        rows = list(csv.reader(lines, delimiter=delimiter))
+        filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+        width, agreeing = (
+            Counter(len(row) for row, count in zip(rows, filled) if count).most_common(1)[0] if any(filled) else (1, 0)
+        )
+        # A title fills few cells of its row, and a header all but that above the row numbers.
+        used = len({j for row in rows for j, cell in enumerate(row[:width]) if cell.strip()})
+        needed = used - 1 if used > 2 else used
+        above = next((i for i, row in enumerate(rows) if filled[i] >= needed and len(row) in (used, width)), 0)
+        heads_the_rows = len(rows[above]) in (used, width) and not any(filled[i] > 2 for i in range(above))
+        return (width > 1 and heads_the_rows, agreeing, delimiter != ","), delimiter, above, width
+
+    _, delimiter, above, width = max(map(reading, _DELIMITERS))
+    if width > MAX_COLUMNS:
+        raise InputError(f"'{path}' has {width:,} columns, past the limit of {MAX_COLUMNS:,}.")
+    return delimiter, above, width
+
+
+def _with_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A first row of nothing but numbers is data, unless it counts the columns or they are years."""
+    first = cells.iloc[0]
+    numbers = pd.to_numeric(first[first != ""].str.replace(",", "."), errors="coerce")
+    if numbers.notna().all() and not (len(numbers) > 1 and (numbers.diff().dropna() == 1).all()):
+        return cells.set_axis([f"column {j + 1}" for j in range(cells.shape[1])], axis=1)
+    body = cells.iloc[1:]
+    if (repeats := (body == first).all(axis=1)).any():
+        raise InputError(f"'{path}' repeats its header in row {repeats.idxmax()}. Remove that row.")
+    return body.set_axis(first.tolist(), axis=1)

@@ -1,0 +1,62 @@
+"""The shape and the units of a data set."""
+
+import numpy as np
+
+from mmdgen.data.marginals import describe_category, describe_number
+from mmdgen.data.samples import Samples, chunks
+from mmdgen.nets.domain import Domain
+from mmdgen.nets.marginals import Marginal
+
+_DESCRIBED_NUMBERS = 30_000_000  # a larger set is described by some of its rows
+_ALL_KNOTS = 20_000  # in all columns together, which bounds a model's header
+
+
+def describe(samples: Samples, with_marginals: bool = True) -> Domain:
+    """The domain of checked samples, without its labels."""
+    values, row_shape = samples.values, list(samples.values.shape[1:])
+    if values.ndim > 2:
+        dtype = "float32" if values.dtype.kind == "f" else values.dtype.name
+        domain = Domain(list(samples.shape), row_shape, dtype)
+        domain.value_range, domain.channels_first = list(samples.value_range), samples.channels_first
+    else:
+        domain = _describe_points(samples, with_marginals)
+    if samples.conditions is not None:
+        domain.condition_mean, domain.condition_scale = (part.tolist() for part in _moments([samples.conditions]))
+    return domain
+
+
+def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
+    values = samples.values.reshape(len(samples.values), -1)
+    if values.size > _DESCRIBED_NUMBERS:
+        rows = np.random.default_rng(0).choice(len(values), _DESCRIBED_NUMBERS // values.shape[1], replace=False)
+        values = values[np.sort(rows)]
+    is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+    dtype = "float32" if is_narrow else values.dtype.name if values.dtype.kind != "f" and with_marginals else "float64"
+    domain = Domain([], list(samples.values.shape[1:]), dtype, fields=samples.fields)
+    domain.marginals = _marginals(samples, values) if with_marginals else []
+    mean, scale = _moments([domain.encode(chunk) for _, chunk in chunks(values)])
+    start = 0
+    for marginal in domain.marginals:  # a rare level or value must not outweigh everything else
+        slots = slice(start, start := start + marginal.slots)
+        span = marginal.encoded[-1] - marginal.encoded[0] if marginal.encoded else 0
+        scale[slots] = np.maximum(scale[slots], 1 if marginal.is_category else [span / 8, 0.25][: marginal.slots])
+    domain.shape, domain.mean, domain.scale = [len(mean)], mean.tolist(), scale.tolist()
+    return domain
+
+
+def _marginals(samples: Samples, values: np.ndarray) -> list[Marginal]:
+    learned = [field for field in samples.fields if not field.is_label] or [None] * values.shape[1]
+    knots = min(96, max(16, _ALL_KNOTS // len(learned)))
+    return [
+        describe_category(column, len(field.levels))
+        if field and field.levels
+        else describe_number(column.astype(np.float64), field is not None, knots)
+        for field, column in zip(learned, np.ascontiguousarray(values.T))
+    ]
+
+
+def _moments(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and standard deviation."""
+    origin, count = parts[0][0].astype(np.float64), sum(map(len, parts))  # from a row, a constant is exactly 0
+    mean = sum((part - origin).sum(0) for part in parts) / count
+    return origin + mean, np.sqrt(sum(((part - origin - mean) ** 2).sum(0) for part in parts) / count)

@@ -1,0 +1,49 @@
+"""What is wrong with generated points, column by column. Values are ``(n, columns)``, with NaN for an empty cell."""
+
+import numpy as np
+
+_BINS = 6
+_MOST_PAIRED = 100  # columns, for their pairs
+
+
+def classifier_auc(a: np.ndarray, b: np.ndarray, seed: int = 0) -> float | None:
+    """How well gradient boosting tells two sets apart, by cross-validation: 0.5 is not at all. None for too few rows."""
+    from sklearn.ensemble import HistGradientBoostingClassifier  # takes a second, which images need not wait for
+    from sklearn.metrics import roc_auc_score
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+    if min(len(a), len(b)) < 30:
+        return None
+    x, y = np.concatenate([a, b]), np.arange(len(a) + len(b)) >= len(a)
+    x = x[:, ~np.isnan(x).all(0)]
+    model = HistGradientBoostingClassifier(
+        max_iter=60, early_stopping=False, max_features=min(1.0, 50 / x.shape[1]), random_state=seed % 2**32
+    )
+    folds = StratifiedKFold(3, shuffle=True, random_state=seed % 2**32)
+    return float(roc_auc_score(y, cross_val_predict(model, x, y, cv=folds, method="predict_proba")[:, 1]))
+
+
+def column_distances(a: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """For each column, the largest gap between the two distribution functions. Empty cells count as the top value."""
+    gaps = []
+    for x, y in zip(np.sort(a, axis=0).T, np.sort(real, axis=0).T):
+        at = np.concatenate([x, y])
+        gaps.append(np.abs(x.searchsorted(at, "right") / len(x) - y.searchsorted(at, "right") / len(y)).max())
+    return np.array(gaps)
+
+
+def pair_distances(a: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """For each pair of columns, the share of rows that would have to move between the cells of a coarse grid."""
+    count = min(real.shape[1], _MOST_PAIRED)
+    edges = np.sort(real[:, :count], axis=0)[np.arange(1, _BINS) * len(real) // _BINS]
+
+    def joint(values: np.ndarray) -> np.ndarray:
+        values = values[:, :count]
+        bins = (values[:, None] > edges).sum(1) + (values[:, None] >= edges).sum(1)  # a value that recurs gets its own
+        member = np.eye(2 * _BINS, dtype=np.float32)[np.where(np.isnan(values), 2 * _BINS - 1, bins)].reshape(
+            len(values), -1
+        )
+        return member.T @ member / len(values)
+
+    gaps = np.abs(joint(a) - joint(real)).reshape(count, 2 * _BINS, count, 2 * _BINS).sum((1, 3)) / 2
+    return np.triu(gaps, 1)
