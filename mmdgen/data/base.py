@@ -144,9 +144,7 @@ class DataModule(lightning.LightningDataModule):
         Clusters are found when training starts, so here those of a class weigh the same.
         """
         if self.clusters > 1 and self.units.condition_mean:
-            raise InputError(
-                "with conditions, clusters must be 1: a cluster's share would depend on them."
-            )
+            raise InputError("with conditions, clusters must be 1: a cluster's share would depend on them.")
         if not self.by_class and self.clusters == 1:
             return self.units
         shares = np.bincount(self.partition.labels) / len(self.partition.labels)

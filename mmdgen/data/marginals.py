@@ -13,12 +13,23 @@ _MOST_GAPS = 16
 _TAME = 12  # standard deviations that a column may span, and still go into a network as it is
 
 
-def describe_category(column: np.ndarray, levels: int) -> Marginal:
-    shares = np.bincount(column.astype(int), minlength=levels) / len(column)
-    if levels > 2:
-        return Marginal(shares=shares.tolist())
-    values = [0.0, 0.0, 1.0, 1.0][: 2 * levels]
-    return Marginal(values, [0.0, float(shares[0]), float(shares[0]), 1.0][: 2 * levels], values, step=1)
+def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others: np.ndarray) -> Marginal:
+    """A category as a number, with its levels in an order that puts like ones side by side.
+
+    They are compared by the ``others`` columns of some ``rows``. On real tables that does better than a slot for each level.
+    """
+    column, others = column.astype(int), others.astype(np.float32)
+    counts = np.bincount(column, minlength=levels)
+    sums = np.eye(levels, dtype=np.float32)[column[rows]].T @ others
+    means = sums / np.bincount(column[rows], minlength=levels).clip(1)[:, None]
+    distances = np.linalg.norm(means[:, None] - means, axis=2)
+    order = [int(distances.sum(1).argmax())]
+    while len(order) < levels:
+        distances[:, order[-1]] = np.inf
+        order.append(int(distances[order[-1]].argmin()))
+    values, shares = np.arange(levels).repeat(2), np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column)
+    encoded = values / max(1, levels - 1) + (shares[::2] + shares[1::2]).repeat(2) / 2
+    return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
 
 
 def describe_number(column: np.ndarray, in_table: bool, knots: int = _KNOTS) -> Marginal:

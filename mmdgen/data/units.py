@@ -1,5 +1,7 @@
 """The shape and the units of a data set."""
 
+import functools
+
 import numpy as np
 
 from mmdgen.data.marginals import describe_category, describe_number
@@ -8,6 +10,7 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.marginals import Marginal
 
 _DESCRIBED_NUMBERS = 30_000_000  # a larger set is described by some of its rows
+_COMPARED_ROWS, _COMPARED_COLUMNS = 20_000, 100  # for the order of a category's levels
 _ALL_KNOTS = 20_000  # in all columns together, which bounds a model's header
 
 
@@ -39,7 +42,7 @@ def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
     for marginal in domain.marginals:  # a rare level or value must not outweigh everything else
         slots = slice(start, start := start + marginal.slots)
         span = marginal.encoded[-1] - marginal.encoded[0] if marginal.encoded else 0
-        scale[slots] = np.maximum(scale[slots], 1 if marginal.is_category else [span / 8, 0.25][: marginal.slots])
+        scale[slots] = np.maximum(scale[slots], [span / 8, 0.25][: marginal.slots])
     domain.shape, domain.mean, domain.scale = [len(mean)], mean.tolist(), scale.tolist()
     return domain
 
@@ -47,12 +50,20 @@ def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
 def _marginals(samples: Samples, values: np.ndarray) -> list[Marginal]:
     learned = [field for field in samples.fields if not field.is_label] or [None] * values.shape[1]
     knots = min(96, max(16, _ALL_KNOTS // len(learned)))
-    return [
-        describe_category(column, len(field.levels))
-        if field and field.levels
-        else describe_number(column.astype(np.float64), field is not None, knots)
-        for field, column in zip(learned, np.ascontiguousarray(values.T))
-    ]
+    marginals, rows = [], np.arange(0, len(values), -(-len(values) // _COMPARED_ROWS))
+
+    @functools.cache
+    def ranks() -> np.ndarray:
+        some = values[rows, :_COMPARED_COLUMNS].T
+        return np.stack([np.sort(column).searchsorted(column) / len(rows) for column in some], axis=1)
+
+    for field, column in zip(learned, np.ascontiguousarray(values.T)):
+        if field and field.levels:
+            others = np.delete(ranks(), len(marginals), axis=1) if len(marginals) < _COMPARED_COLUMNS else ranks()
+            marginals.append(describe_category(column, len(field.levels), rows, others))
+        else:
+            marginals.append(describe_number(column.astype(np.float64), field is not None, knots))
+    return marginals
 
 
 def _moments(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -165,6 +165,8 @@ def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Pat
     count = sum(parameter.numel() for parameter in network.parameters())
     if count > MAX_PARAMETERS:
         raise InputError(f"'{path}' asks for {count:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
-    if count != sum(tensor.numel() for tensor in weights.values()):
+    if sum(tensor.numel() for tensor in network.state_dict().values()) != sum(
+        tensor.numel() for tensor in weights.values()
+    ):
         raise ValueError(f"it asks for {count:,} parameters, which is not what the file holds")
     return network.to_empty(device="cpu")

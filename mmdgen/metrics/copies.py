@@ -100,7 +100,7 @@ class CopyFinder:
     def _is_discrete(self) -> bool:
         """Whether fresh real points would repeat those that there are."""
         marginals = self.data.units.marginals
-        few_values = marginals and all(m.is_category or len(set(m.values)) <= len(m.values) / 2 for m in marginals)
+        few_values = marginals and all(len(set(m.values)) <= len(m.values) / 2 for m in marginals)
         return bool(few_values) or repeats_naturally(row_keys(self.data.samples.values))
 
     def _limit(self, samples: int, margin: float) -> float:

@@ -10,6 +10,9 @@ from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.encoders import Encoder
 from mmdgen.nets.generators import MAX_DEPTH, with_labels
 
+_KNOTS, _ROWS_PER_KNOT = 16, 4
+_STEEP = 20.0
+_SLOPE = 0.01  # keeps a gradient, and an order, where the map is flat
 _BINS = 8
 _MOST_COMPARED = 200  # columns, for their dependence
 
@@ -17,7 +20,9 @@ _MOST_COMPARED = 200  # columns, for their dependence
 class TableNet(nn.Module):
     """A residual network for points with many columns.
 
-    Each column also gets noise of its own, with a learned gain, so samples have full rank however wide they are.
+    `fit` starts it as a Gaussian copula for each label: correlated normal numbers, which pass through a few of
+    the data's quantiles. The layers add to those numbers, and so learn the dependence that a copula misses.
+    Each column has noise of its own too, so samples have full rank however wide they are.
 
     Args:
         shape: The number of columns, alone or in a list.
@@ -30,6 +35,11 @@ class TableNet(nn.Module):
         code_dim: The width of the code.
         latent_dim: The width of the whole input: the code, and then each column's noise.
     """
+
+    loadings: Tensor
+    own: Tensor
+    knots: Tensor
+    steepness: Tensor
 
     def __init__(
         self,
@@ -52,18 +62,68 @@ class TableNet(nn.Module):
         self.init_args = dict(
             shape=self.shape, num_classes=num_classes, latent_dim=self.code_dim, width=width, depth=depth
         )
-        self.embed = nn.Linear(self.code_dim, width)
+        self.embed = nn.Linear(self.code_dim + columns, width)
         self.classes = nn.Embedding(num_classes, width) if num_classes else None
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.out = nn.Linear(width, columns)
-        self.gain = nn.Parameter(torch.full((columns,), 0.1))
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+        labels, normal = max(1, num_classes), torch.special.ndtri(_middles(_KNOTS))
+        self.gain = nn.Parameter(torch.ones(columns))
+        self.register_buffer("loadings", torch.zeros(labels, columns, self.code_dim))
+        self.register_buffer("own", torch.ones(labels, columns))
+        self.register_buffer("knots", normal.repeat(labels, columns, 1))
+        self.register_buffer("steepness", torch.ones(labels, columns, 1))
+
+    @torch.no_grad()
+    def fit(self, samples: Tensor, label: int) -> None:
+        """Set one label's copula from its real samples. Each quantile that is taken has several rows behind it."""
+        columns = samples.cpu().T.contiguous()
+        ordered, count = columns.sort().values, len(samples)
+        places = _middles(min(_KNOTS, max(2, count // _ROWS_PER_KNOT))) * (count - 1)
+        lower, upper = ordered[:, places.floor().long()], ordered[:, (places.floor().long() + 1).clamp_max(count - 1)]
+        discrete = ((ordered.diff() != 0).sum(1, keepdim=True) + 1) * _ROWS_PER_KNOT <= count
+        steepness = torch.where(discrete, _STEEP, 1.0)
+        quantiles = torch.where(discrete, lower, (lower + upper) / 2)
+        self.knots[label] = _interpolate(quantiles, _middles(_KNOTS).expand(len(quantiles), -1), steepness)
+        self.steepness[label] = steepness
+
+        ranks = torch.searchsorted(ordered, columns) + torch.searchsorted(ordered, columns, right=True)
+        scores = torch.special.ndtri(ranks / (2 * count))
+        scores = functional.normalize(scores - scores.mean(1, keepdim=True), eps=1e-3)
+        axes, sizes, _ = torch.linalg.svd(scores, full_matrices=False)
+        kept = min(self.code_dim, len(sizes), count // 2)  # more factors would span the rows themselves
+        loadings = axes[:, :kept] * sizes[:kept] * axes[:, :kept].sum(0).sign()
+        self.loadings[label] = functional.pad(loadings, (0, self.code_dim - kept))
+        self.own[label] = (1 - loadings.square().sum(1)).clamp_min(0).sqrt()
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         code, noise = latents[:, : self.code_dim], latents[:, self.code_dim :]
-        x = with_labels(self.embed(code), self.classes, labels)
+        label = torch.zeros_like(code[:, 0], dtype=torch.long) if labels is None else labels
+        normal = (self.loadings[label] * code[:, None]).sum(2) + self.gain * self.own[label] * noise
+        x = with_labels(self.embed(torch.cat([code, normal], dim=1)), self.classes, labels)
         for layer in self.layers:
             x = x + layer(functional.layer_norm(x, x.shape[1:]).relu())
-        return torch.addcmul(self.out(x.relu()).float(), self.gain, noise)
+        normal, knots = normal + self.out(x.relu()).float(), self.knots[label]
+        mapped = _interpolate(knots, (1 + torch.erf(normal[..., None] / 2**0.5)) / 2, self.steepness[label])[..., 0]
+        return mapped + _SLOPE * (knots[..., -1] - knots[..., 0] + 0.01) * normal
+
+
+def _middles(count: int) -> Tensor:
+    return (torch.arange(count) + 0.5) / count
+
+
+def _interpolate(quantiles: Tensor, shares: Tensor, steepness: Tensor) -> Tensor:
+    """Along the last dimension, from quantiles at the middles of equal bins.
+
+    With a ``steepness`` of 1 the line goes on past both ends. With more it makes steps, whose slope is still that line's.
+    """
+    count = quantiles.shape[-1]
+    places = shares * count - 0.5
+    below = places.detach().floor().clamp(0, count - 2).long()
+    low, high, part = quantiles.gather(-1, below), quantiles.gather(-1, below + 1), places - below
+    stepped = torch.where(steepness > 1, ((part - 0.5) * steepness + 0.5).clamp(0, 1), part)
+    return low + (high - low) * (stepped.detach() + (part - part.detach()))
 
 
 class Subsets(Encoder):

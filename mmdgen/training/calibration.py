@@ -10,7 +10,6 @@ from mmdgen.nets.domain import Domain
 from mmdgen.nets.marginals import Marginal
 
 _FEWEST, _MOST, _MOST_NUMBERS = 20_000, 200_000, 10_000_000
-_BALANCING_ROUNDS = 12
 
 
 @torch.no_grad()
@@ -40,27 +39,11 @@ def _rarest(marginal: Marginal) -> float:
 def _measured(marginal: Marginal, slots: np.ndarray) -> Marginal:
     if marginal.clipped:
         return marginal
-    if marginal.is_category:
-        return dataclasses.replace(marginal, outputs=_biases(slots[:_FEWEST], np.array(marginal.shares)).tolist())
     numbers, empty_above = slots[:, 0], marginal.empty_above
     if marginal.empty:
         empty_above = float(np.quantile(slots[:, 1], 1 - marginal.empty)) if marginal.empty < 1 else -1e300
         numbers = numbers[filled] if (filled := slots[:, 1] <= empty_above).any() else numbers
-    ordered = np.sort(numbers)
-    outputs = np.interp(marginal.shares, np.linspace(0, 1, len(ordered)), ordered)
+    distinct, counts = np.unique(numbers, return_counts=True)  # an output that recurs goes to the middle of its share
+    middles, beyond = (counts.cumsum() - counts / 2) / len(numbers), distinct[-1] + 1e-9 * (1 + abs(distinct[-1]))
+    outputs = np.interp(marginal.shares, np.append(middles, 1), np.append(distinct, beyond))
     return dataclasses.replace(marginal, outputs=outputs.tolist(), empty_above=empty_above)
-
-
-def _biases(slots: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """What to add to each slot, so that it is the largest in its share of the rows.
-
-    Each round finds every level's right bias given the others', and moves half way there.
-    """
-    biases, columns = np.zeros(len(shares)), np.ascontiguousarray(slots.T)
-    places = np.round(shares * len(slots)).astype(int).clip(0, len(slots) - 1)
-    for _ in range(_BALANCING_ROUNDS):
-        scores = columns + biases[:, None]
-        second, first = np.partition(scores, -2, axis=0)[-2:]
-        shortfalls = np.where(scores == first, second, first) - scores
-        biases += np.array([np.partition(row, place)[place] for row, place in zip(shortfalls, places)]) / 2
-    return np.where(shares > 0, biases, -1e300)

@@ -235,6 +235,8 @@ class FlowModule(lightning.LightningModule):
         preparation = Preparation(*parts, cache_mb, paired=self.draws.pairing.share > 0)
         self._feed = preparation.feed(data, self.domain, self._stored_partition)
         resumed, self._stored_partition = bool(self._stored_partition), {}
+        if not resumed and not self._feed.domain.condition_mean:
+            preparation.fit_generator(self._feed, self.generator)
         self.domain = self.domain if resumed and isinstance(data, loaders.FirstBatch) else self._feed.domain
         self._forget_model()
         problems = self._feed.batches.problems

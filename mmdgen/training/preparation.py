@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from mmdgen.data import DataModule
 from mmdgen.data.partition import Partition
 from mmdgen.errors import InputError
+from mmdgen.nets import TableNet
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import code_dim_of, generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
@@ -60,6 +61,16 @@ class Preparation:
             real = self._real_features(data, (restored or data.partition).train)
             partition = restored or self._partition(real, trained)
         return Feed(real, self.ranks.from_first(partition))
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def fit_generator(self, feed: Feed, trained_copy: nn.Module) -> None:
+        """Fit the maps of a `TableNet` to the real samples of each label, in both copies of it."""
+        if isinstance(self.generator, TableNet):
+            for label in np.unique(feed.partition.labels).tolist():
+                rows = feed.partition.train[feed.partition.labels == label][:_CALIBRATION_ROWS]
+                self.generator.fit(feed.data.rows(rows).to(self.device), label)
+            trained_copy.load_state_dict(self.generator.state_dict())
 
     def _real_features(self, data: DataModule, rows: np.ndarray) -> RealFeatures:
         space, objective, is_new = self.space, self.objective, not self.space.scales

@@ -46,7 +46,9 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 def are_conditions(labels: np.ndarray) -> bool:
     """Whether what was given as labels cannot be classes: they are fractions or vectors, or a column of floats."""
     is_float = labels.dtype.kind == "f"
-    return (labels.ndim == 2 and (is_float or labels.shape[1] > 1)) or (is_float and bool((labels != labels.round()).any()))
+    return (labels.ndim == 2 and (is_float or labels.shape[1] > 1)) or (
+        is_float and bool((labels != labels.round()).any())
+    )
 
 
 def as_array(values: Any) -> np.ndarray:

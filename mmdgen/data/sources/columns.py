@@ -45,9 +45,7 @@ def why_it_identifies(column: pd.Series) -> str | None:
         if (
             high - low < 3 * len(values)
             or values.is_monotonic_increasing
-            or (low >= 1e7
-            and high < 10 * low
-            and len(values) >= 50)
+            or (low >= 1e7 and high < 10 * low and len(values) >= 50)
         ):
             return "a number for each row"
     return None

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
-MAX_SLOTS = 5000
 
 
 class TableDataModule(DataModule):
@@ -63,13 +62,8 @@ class TableDataModule(DataModule):
         if missing := [field.name for field in fields if str(field.name) not in by_name]:
             raise InputError(f"the table has no column {missing[0]!r}, which the model has.")
         learned = [field for field in fields if not field.is_label]
-        if not 0 < (slots := sum(max(1, len(field.levels)) for field in learned)) <= MAX_SLOTS:
-            problem = (
-                f"has {slots:,} numbers and levels, past the limit of {MAX_SLOTS:,}"
-                if slots
-                else "has no column to learn"
-            )
-            raise InputError("\n".join([f"the table {problem}.", *notes]))
+        if not learned:
+            raise InputError("\n".join(["the table has no column to learn.", *notes]))
         values = np.stack([columns.to_numbers(by_name[str(field.name)], field) for field in learned], axis=1)
         samples = Samples(values, notes=[*_readings(fields, by_name), *notes], name="the table", fields=fields)
         for field in (field for field in fields if field.is_label):
