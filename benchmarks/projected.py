@@ -7,7 +7,6 @@ Muon, averaged weights and a falling learning rate.
 
 import copy
 import time
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -41,13 +40,20 @@ class Projection(nn.Module):
         return maps
 
 
+class Spread(nn.Module):
+    """Adds a channel with the batch's standard deviation, by which a critic notices collapse."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        spread = (x.var(0, keepdim=True) + 1e-8).sqrt().mean(1, keepdim=True)
+        return torch.cat([x, spread.expand(len(x), -1, -1, -1)], dim=1)
+
+
 def critic(side: int, width: int) -> nn.Module:
     """Halves a map down to 4 x 4, and gives a score at each position."""
-    strides = [2] * max(0, side.bit_length() - 3) or [1]
-    layers = []
-    for (a, b), stride in zip(pairwise([width] * (len(strides) + 1)), strides):
-        layers += [spectral_norm(nn.Conv2d(a, b, 3, stride, 1)), nn.BatchNorm2d(b), nn.LeakyReLU(0.2)]
-    return nn.Sequential(*layers, spectral_norm(nn.Conv2d(width, 1, 3, padding=1)))
+    layers, channels = [Spread()], width + 1
+    for stride in [2] * max(0, side.bit_length() - 3) or [1]:
+        layers += [spectral_norm(nn.Conv2d(channels, width, 3, stride, 1)), nn.LeakyReLU(0.2), Spread()]
+    return nn.Sequential(*layers, spectral_norm(nn.Conv2d(channels, 1, 3, padding=1)))
 
 
 def train_projected(

@@ -7,6 +7,11 @@ steps: 70000
 batch_size: 128
 real_batch_size: 256
 clusters: 320
+lr: 0.002
+muon: null
+warm_up: 200
+hold: 0
+paired: 0
 ema: 0.999
 generator:
   init_args: {latent_dim: 64, hidden: 256, width: 64}

@@ -5,7 +5,12 @@ batch_size: 64
 real_batch_size: 128
 clusters: 160
 smallest_class: 8
-lr: 0.002
+lr: 0.004
+muon: 1.4
+warm_up: 50
+hold: 0.33
+ema: 0.99
+paired: 0.5
 generator:
   class_path: mmdgen.nets.ConvNet
 encoders:

@@ -1,12 +1,12 @@
 # Tables, and points with over 32 columns: a residual network, on whole rows and on small sets of columns
 version: 1
 steps: 3000
-batch_size: 256
-real_batch_size: 512
-problems_per_step: 4
-clusters: 24
+batch_size: 192
+real_batch_size: 256
+problems_per_step: 8
+clusters: 300
 smallest_class: 8
-lr: 0.003
+lr: 0.002
 muon: 1.0
 warm_up: 50
 hold: 0.2
