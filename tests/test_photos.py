@@ -51,10 +51,9 @@ def model():
 
 
 def test_truncation_shrinks_the_code_and_leaves_the_noise(model):
-    (full, labels), (half, same) = (next(model.inputs(5, seed=0, truncation=t)) for t in (1, 0.5))
+    full, half = (next(model.inputs(5, seed=0, truncation=t))[0] for t in (1, 0.5))
     assert torch.equal(half, torch.cat([full[:, :32] / 2, full[:, 32:]], dim=1))
-    assert torch.equal(labels, same)
-    assert torch.equal(model.sample(5, seed=0, truncation=0.5), model.decode(half, labels))
+    assert torch.equal(model.sample(5, seed=0, truncation=0.5), model.decode(half))
     with pytest.raises(mmdgen.InputError, match="from 0 to 1"):
         model.sample(1, truncation=-1)
 
@@ -70,10 +69,8 @@ def test_a_walk_passes_smoothly_through_other_classes_unless_one_is_asked_for(mo
     assert (free - free.roll(1, 0)).abs().max() < 0.07
     assert ((free[..., :2].sum(-1) == 1).any(0) & (free[..., 2:].sum(-1) == 1).any(0)).any()
     assert not of_b[..., :2].any()
-    latents, labels = next(model.inputs(4, seed=0))
-    torch.testing.assert_close(
-        model.decode(latents, nn.functional.one_hot(labels, 4).float()), model.decode(latents, labels)
-    )
+    latents, labels = torch.randn(4, model.generator.latent_dim), torch.arange(4)
+    torch.testing.assert_close(model.generator(latents, torch.eye(4)), model.generator(latents, labels))
 
 
 @given(st.integers(2, 40), st.integers(2, 40))

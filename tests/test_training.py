@@ -226,7 +226,7 @@ def test_the_loss_is_the_weighted_sum_of_its_terms():
     module = FlowModule(MLP(2), NoisyFlow(heads[0]), [TwoViews()], terms=[Term(), Term(heads[1], 3.0, blocks=[1])])
     trainer(max_steps=1).fit(module, ToyDataModule())
     points = torch.randn(20, 2, requires_grad=True)
-    x, y = module.space(points), dict(enumerate(module.space(torch.randn(30, 2))))
+    x, y = (dict(enumerate(module.space(values))) for values in (points, torch.randn(30, 2)))
 
     def mmd(head, block):
         return mmdgen.mmd2(x[block][:, 0], y[block][:, 0], head.kernel)

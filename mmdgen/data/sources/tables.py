@@ -57,7 +57,10 @@ class TableDataModule(DataModule):
             if label in left_out:
                 raise InputError(f"the label column {label!r} identifies rows ({left_out[label]}).")
             fields = [columns.describe_column(frame[name], name == label) for name in frame if name not in left_out]
-            notes = [f"left out, as it identifies rows: {name} ({why})" for name, why in left_out.items()]
+            notes = [
+                f"left out, as it identifies rows: {'(unnamed)' if name == '' else name} ({why})"
+                for name, why in left_out.items()
+            ]
         by_name = {str(name): frame[name] for name in frame}
         if missing := [field.name for field in fields if str(field.name) not in by_name]:
             raise InputError(f"the table has no column {missing[0]!r}, which the model has.")
