@@ -1,6 +1,5 @@
 """Saving and loading generators. Loading runs no code from a file and imports nothing that it names."""
 
-import dataclasses
 import json
 import math
 import os
@@ -100,7 +99,7 @@ def describe(model: Model) -> dict[str, Any]:
     return {
         "format_version": MODEL_VERSION,
         "generator": {"class": name, "args": getattr(model.generator, "init_args", {})},
-        "domain": dataclasses.asdict(model.domain),
+        "domain": model.domain.as_header(),
         "encoders": model.encoders,
     }
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 _BINS = 6
-_MOST_PAIRED = 100  # columns, for their pairs
+_MOST_COLUMNS = 64  # that the classifier sees, and whose pairs are compared
 
 
 def classifier_auc(a: np.ndarray, b: np.ndarray, seed: int = 0) -> float | None:
@@ -16,8 +16,9 @@ def classifier_auc(a: np.ndarray, b: np.ndarray, seed: int = 0) -> float | None:
         return None
     x, y = np.concatenate([a, b]), np.arange(len(a) + len(b)) >= len(a)
     x = x[:, ~np.isnan(x).all(0)]
+    x = x[:, np.sort(np.random.default_rng(0).permutation(x.shape[1])[:_MOST_COLUMNS])]
     model = HistGradientBoostingClassifier(
-        max_iter=60, early_stopping=False, max_features=min(1.0, 50 / x.shape[1]), random_state=seed % 2**32
+        max_iter=60, early_stopping=False, random_state=seed % 2**32
     )
     folds = StratifiedKFold(3, shuffle=True, random_state=seed % 2**32)
     return float(roc_auc_score(y, cross_val_predict(model, x, y, cv=folds, method="predict_proba")[:, 1]))
@@ -34,7 +35,7 @@ def column_distances(a: np.ndarray, real: np.ndarray) -> np.ndarray:
 
 def pair_distances(a: np.ndarray, real: np.ndarray) -> np.ndarray:
     """For each pair of columns, the share of rows that would have to move between the cells of a coarse grid."""
-    count = min(real.shape[1], _MOST_PAIRED)
+    count = min(real.shape[1], _MOST_COLUMNS)
     edges = np.sort(real[:, :count], axis=0)[np.arange(1, _BINS) * len(real) // _BINS]
 
     def joint(values: np.ndarray) -> np.ndarray:

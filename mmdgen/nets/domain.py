@@ -1,5 +1,7 @@
 """What a generator's samples are: their shape, units and classes."""
 
+import copy
+import dataclasses
 import functools
 import math
 import operator
@@ -55,9 +57,14 @@ class Domain:
 
     @classmethod
     def from_header(cls, stored: dict[str, Any]) -> "Domain":
-        """The inverse of `dataclasses.asdict`."""
+        """The inverse of `as_header`."""
         marginals = [Marginal(**marginal) for marginal in stored.get("marginals", [])]
         return cls(**stored | {"marginals": marginals, "fields": [Field(**each) for each in stored.get("fields", [])]})
+
+    def as_header(self) -> dict[str, Any]:
+        """As plain data. `dataclasses.asdict` would copy every number one by one."""
+        own = {each.name: copy.copy(getattr(self, each.name)) for each in dataclasses.fields(self)}
+        return own | {name: [dict(vars(part)) for part in own[name]] for name in ("marginals", "fields")}
 
     def prepare(self) -> None:
         """Build the tables that sampling needs, which an export could not do as it traces."""

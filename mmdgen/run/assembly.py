@@ -144,6 +144,8 @@ def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) ->
     fit = data.image_fit  # what the user's own data module asks for wins over a preset
     fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback
     data = data.configured(image_fit=dataclasses.replace(fit, size=size or fit.size, fallback=fallback))
+    if data.samples.fields:  # a cluster's quantiles and correlations would fit a small table's very rows
+        data = data.configured(clusters=min(data.clusters, max(1, len(data.samples.values) ** 2 // 200_000)))
     if size and not data.units.is_images:
         raise InputError("size is for images, but the data is points.")
     return _without_small_classes(data, chosen.smallest_class)

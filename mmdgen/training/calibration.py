@@ -9,7 +9,7 @@ from mmdgen.nets import Model
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.marginals import Marginal
 
-_FEWEST, _MOST, _MOST_NUMBERS = 20_000, 200_000, 10_000_000
+_FEWEST, _MOST, _MOST_NUMBERS = 20_000, 200_000, 4_000_000
 
 
 @torch.no_grad()
@@ -24,9 +24,9 @@ def calibrated(model: Model) -> Domain:
     weight, batches = next(model.parameters()), model.inputs(count, seed=0)
     with model.evaluating():
         outputs = [model.outputs(latents.to(weight), *rest) for latents, *rest in batches]
-    slots = domain.unstandardise(torch.cat(outputs)).numpy()
+    slots = domain.unstandardise(torch.cat(outputs).nan_to_num()).T.contiguous().numpy()
     ends = np.cumsum([marginal.slots for marginal in domain.marginals])
-    parts = zip(domain.marginals, np.split(np.nan_to_num(slots), ends[:-1], axis=1))
+    parts = zip(domain.marginals, np.split(slots, ends[:-1]))
     return dataclasses.replace(domain, marginals=[_measured(marginal, part) for marginal, part in parts])
 
 
@@ -39,10 +39,10 @@ def _rarest(marginal: Marginal) -> float:
 def _measured(marginal: Marginal, slots: np.ndarray) -> Marginal:
     if marginal.clipped:
         return marginal
-    numbers, empty_above = slots[:, 0], marginal.empty_above
+    numbers, empty_above = slots[0], marginal.empty_above
     if marginal.empty:
-        empty_above = float(np.quantile(slots[:, 1], 1 - marginal.empty)) if marginal.empty < 1 else -1e300
-        numbers = numbers[filled] if (filled := slots[:, 1] <= empty_above).any() else numbers
+        empty_above = float(np.quantile(slots[1], 1 - marginal.empty)) if marginal.empty < 1 else -1e300
+        numbers = numbers[filled] if (filled := slots[1] <= empty_above).any() else numbers
     distinct, counts = np.unique(numbers, return_counts=True)  # an output that recurs goes to the middle of its share
     middles, beyond = (counts.cumsum() - counts / 2) / len(numbers), distinct[-1] + 1e-9 * (1 + abs(distinct[-1]))
     outputs = np.interp(marginal.shares, np.append(middles, 1), np.append(distinct, beyond))

@@ -22,7 +22,7 @@ Draw = Callable[[int, int], list[Tensor]]
 
 
 class Sketch:
-    """A short vector for each sample: the principal components of its blocks, each averaged over its groups."""
+    """A short vector for each sample: the principal components of its blocks, large ones averaged over their groups."""
 
     def __init__(self, real: RealFeatures, rows: np.ndarray) -> None:
         self.real, self.rows = real, rows[:_FITTED_ROWS]
@@ -46,7 +46,7 @@ class Sketch:
 
 
 def _averaged(blocks: list[Tensor]) -> list[Tensor]:
-    return [block.mean(1) for block in blocks]
+    return [block.flatten(1) if block[0].numel() <= 2 * _WIDTH else block.mean(1) for block in blocks]
 
 
 def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain | None, draw: Draw) -> Partition:
