@@ -232,11 +232,11 @@ class DataModule(lightning.LightningDataModule):
         images = torch.from_numpy(np.ascontiguousarray(values, np.float32)).reshape(*values.shape[:3], -1)
         return images.sub_(black).div_(white - black).permute(0, 3, 1, 2)
 
-    def points(self, index: np.ndarray) -> np.ndarray:
+    def point_rows(self, index: np.ndarray) -> np.ndarray:
         """Some rows of points, as float64 ``(n, columns)`` in the data's units."""
         return np.asarray(self.samples.values[index], np.float64).reshape(len(index), -1)
 
-    def conditions(self, index: np.ndarray) -> np.ndarray | None:
+    def condition_rows(self, index: np.ndarray) -> np.ndarray | None:
         """The conditions of some rows, in the data's units, if there are any."""
         conditions = self.samples.conditions
         return None if conditions is None else conditions[index % len(conditions)]

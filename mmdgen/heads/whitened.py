@@ -9,7 +9,7 @@ from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.heads.base import Head, Witness, combine
 
 _INPUT_RIDGE = 0.05  # of the mean variance, when the points themselves are whitened
-_CHUNK = 4096
+_MOST_FEATURES, _FEATURES_A_DIMENSION = 768, 6
 
 
 class Whitened(Head):
@@ -23,7 +23,8 @@ class Whitened(Head):
     the first step's data is fitted unless `fit` has been called.
 
     Args:
-        num_features: The cost of `fit` is cubic in this, and that of a step linear.
+        num_features: The cost of `fit` is cubic in this, and that of a step linear. By default 6 a
+            dimension, from 64 to 768.
         decay: How much of the running mean a step keeps.
         ridge: Added to the diagonal of ``C``, relative to its mean eigenvalue.
         balance: In a flow, scale the force to a root-mean-square length of 1.
@@ -38,9 +39,9 @@ class Whitened(Head):
     running_mean: Tensor
     observed: Tensor
 
-    def __init__(self, num_features: int = 768, decay: float = 0.8, ridge: float = 0.05, balance: bool = False) -> None:
+    def __init__(self, num_features: int | None = None, decay: float = 0.8, ridge: float = 0.05, balance: bool = False) -> None:
         super().__init__()
-        require_positive(num_features=num_features, ridge=ridge)
+        require_positive(num_features=1 if num_features is None else num_features, ridge=ridge)
         require_share(decay=decay)
         self.num_features, self.decay, self.ridge, self.balance = num_features, decay, ridge, balance
         for name in ("weight", "bias", "data_mean", "precision", "running_mean", "observed"):
@@ -49,15 +50,16 @@ class Whitened(Head):
     @torch.no_grad()
     def fit(self, y: Tensor) -> None:
         points = y.flatten(0, -2)
-        centre, covariance = _moments(points.split(_CHUNK))
+        centre, covariance = _moments(_chunks(points))
         if not covariance.trace() > 0:
             raise InputError("the Whitened head needs data that varies.")
-        drawn = torch.randn(points.shape[1], self.num_features, dtype=torch.float64)
+        count = self.num_features or min(_MOST_FEATURES, max(64, _FEATURES_A_DIMENSION * points.shape[1]))
+        drawn = torch.randn(points.shape[1], count, dtype=torch.float64)
         weight = _inverse(covariance, _INPUT_RIDGE, power=0.5) @ drawn
         weight /= ((covariance @ weight) * weight).sum(0).sqrt()  # each feature's input has unit variance
-        bias = 0.5 * torch.randn(self.num_features, dtype=torch.float64) - centre @ weight
+        bias = 0.5 * torch.randn(count, dtype=torch.float64) - centre @ weight
         self.weight, self.bias = weight.to(points), bias.to(points)
-        mean, covariance = _moments(map(self.features, points.split(_CHUNK)))
+        mean, covariance = _moments(map(self.features, _chunks(points)))
         self.data_mean, self.precision = mean.to(points), _inverse(covariance, self.ridge, power=1).to(points)
         self.running_mean, self.observed = torch.zeros_like(self.data_mean), points.new_zeros(())
 
@@ -66,7 +68,7 @@ class Whitened(Head):
         if not self.weight.numel():
             self.fit(y)
         points = x.flatten(0, -2)
-        mean = sum(self.features(part).sum(0) for part in points.split(_CHUNK)) / len(points)
+        mean = sum(self.features(part).sum(0) for part in _chunks(points)) / len(points)
         share = (1 / (self.observed + 1)).clamp_min(1 - self.decay)  # at first, a plain average
         finite = mean.isfinite().all()  # one bad step must not spoil all later ones
         self.running_mean = torch.where(finite, self.running_mean.lerp(mean, share), self.running_mean)
@@ -92,12 +94,17 @@ class _WhitenedWitness(Witness):
 
     def _gradient(self, z: Tensor) -> Tensor:
         slopes = self.coefficients[:, None] * self.head.weight.T
-        parts = [self.head.features(part).sign_() @ slopes for part in z.flatten(0, -2).split(_CHUNK)]
+        parts = [self.head.features(part).sign_() @ slopes for part in _chunks(z.flatten(0, -2))]
         return torch.cat(parts).view(z.shape)
 
     def _force(self, offset: Tensor | None) -> Tensor:
         force = self._gradient(self._shifted(offset))
         return combine([1.0], [force.flatten(0, -2)], self.head.balance).view(force.shape)
+
+
+def _chunks(points: Tensor) -> tuple[Tensor, ...]:
+    """Pieces whose features stay in a CPU's cache, or fill a GPU."""
+    return points.split(1024 if points.is_cpu else 2**17)
 
 
 def _moments(chunks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:

@@ -71,9 +71,9 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
     """
     check_shape(model, data)
     reference, held, n = _parts(data, n)
-    real, standard = data.points(reference), data.rows(reference)
+    real, standard = data.point_rows(reference), data.rows(reference)
     sets = {"generated": model.sample(n, seed).double().cpu().numpy()} | (
-        {"held_out": data.points(held)} if len(held) else {}
+        {"held_out": data.point_rows(held)} if len(held) else {}
     )
     unit = float((2 * standard.var(0).sum()).sqrt()) or 1.0  # the distance between two real points
     kernel, compared = Laplace([0.05 * unit, 0.2 * unit, unit]), dict[str, Scores]()

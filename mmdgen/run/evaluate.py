@@ -52,7 +52,7 @@ def evaluate(
             print(note, file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
         if model.domain.condition_mean:
-            model.usual_conditions = real.conditions(real.partition.train)
+            model.usual_conditions = real.condition_rows(real.partition.train)
         if not model.domain.is_images:
             return {"network": None, "seed": seed, **score_points(model, real, n, seed)}
         scorer = ImageScorer(_network(network, weights), real, n, seed)

@@ -82,9 +82,9 @@ class Monitor(lightning.Callback):
         model = self.guard.model(module) or model
         if model.domain.is_images:
             return found, model.picture()
-        real = feed.data.points(feed.measured_rows)
+        real = feed.data.point_rows(feed.measured_rows)
         if model.domain.condition_mean and real.shape[1] == 1:  # the sample against its condition
-            given = feed.data.conditions(feed.measured_rows)
+            given = feed.data.condition_rows(feed.measured_rows)
             assert given is not None
             pairs = (np.column_stack([given[:, 0], x]) for x in (model.sample(len(real), 0, condition=given), real))
             return found, pictures.point_plot(*map(torch.from_numpy, pairs))

@@ -124,7 +124,7 @@ class FlowModule(lightning.LightningModule):
     def measure(self, real: list[Tensor] | None = None) -> dict[str, float]:
         """`progress.measure` for the averaged generator, by default against the held-out rows."""
         with seeded(derive(self.seed, "monitor"), self.device):
-            conditions = self.feed.data.conditions(self.feed.measured_rows)
+            conditions = self.feed.data.condition_rows(self.feed.measured_rows)
             given = None if conditions is None else torch.from_numpy(conditions)
             return progress.measure(
                 Model(self.averaged, self.feed.domain), self.space, real or self.feed.measured, given
@@ -152,7 +152,7 @@ class FlowModule(lightning.LightningModule):
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = Model(generator, self.domain, sorted(self.trained_on))
-        conditions = self._feed and self._feed.data.conditions(self._feed.partition.train)
+        conditions = self._feed and self._feed.data.condition_rows(self._feed.partition.train)
         if self.domain.condition_mean and conditions is None:
             return model
         model.usual_conditions = conditions

@@ -76,7 +76,7 @@ class RealFeatures:
 
     def conditions(self, rows: np.ndarray) -> Tensor | None:
         """The standardised conditions of some rows, on the device, if there are any."""
-        given = self.data.conditions(rows)
+        given = self.data.condition_rows(rows)
         return (
             None
             if given is None
