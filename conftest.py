@@ -1,11 +1,15 @@
 """Shared by the tests and the docstring examples."""
 
+import os
+
 import pytest
 import torch
 from hypothesis import settings
 
 from mmdgen.sums import native
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and so do their subprocesses
+torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

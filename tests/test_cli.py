@@ -43,6 +43,7 @@ def test_a_default_run_prints_only_its_own_lines_and_fills_its_folder(workdir):
         "config.yaml",
         "metrics.csv",
         "loss.png",
+        "README.md",
         "samples",
     }
     scores = [float(row["mmd2"]) for row in csv.DictReader((run / "metrics.csv").read_text().splitlines())]
@@ -169,7 +170,8 @@ def test_the_saved_config_repeats_the_run(workdir):
 
 
 @pytest.mark.parametrize(
-    "head, name", [("random-features", "RandomFeatures"), ("Nystrom", "Nystrom"), ("sinkhorn", "Sinkhorn")]
+    "head, name",
+    [("random-features", "RandomFeatures"), ("Nystrom", "Nystrom"), ("sinkhorn", "Sinkhorn"), ("learned", "Learned")],
 )
 def test_each_head_is_one_setting_away(head, name, pictures):
     assert train("--data", pictures, "--steps", 2, "--head", head, "--out", "run") == 0

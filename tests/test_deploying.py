@@ -1,5 +1,8 @@
 """A model is a function of its inputs, and goes through torch.export and ONNX whole."""
 
+import subprocess
+from pathlib import Path
+
 import onnxruntime
 import pytest
 import torch
@@ -7,6 +10,7 @@ from test_conditions import pairs
 from test_tables import shop
 
 import mmdgen
+from mmdgen.formats import model_file
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -45,3 +49,26 @@ def test_a_model_is_exported_whole(name):
     torch.testing.assert_close(
         torch.from_numpy(runner.run(None, given)[0]), expected, atol=1e-3, rtol=1e-4, equal_nan=True
     )
+
+
+def test_a_run_folder_is_uploaded_with_only_its_model_and_card_and_loads_from_the_hub(monkeypatch, tmp_path):
+    model = mmdgen.train(shop().rename(columns={"town": "<b>\n# town"}), steps=1, out="run")
+    subprocess.run(["git", "init", "-q"], cwd="run", check=True)
+    listed = subprocess.run(
+        ["git", "ls-files", "--others", "--exclude-standard"], cwd="run", capture_output=True, text=True
+    )
+    assert listed.stdout.split() == [".gitignore", "README.md", "generator.safetensors"]
+    card = Path("run/README.md")
+    assert '\n    columns: ["<b>\\n# town", "price"' in card.read_text()
+    card.write_text("my own words")
+    mmdgen.train(shop().rename(columns={"town": "<b>\n# town"}), steps=2, out="run")
+    assert card.read_text() == "my own words"
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    with pytest.raises(mmdgen.InputError, match=r"could not get generator\.safetensors from 'me/shop'"):
+        mmdgen.load("hf:me/shop")
+    cached, commit = tmp_path / "hub/models--me--shop", "a" * 40  # as the client leaves it after a download
+    model_file.save(model, cached / "snapshots" / commit / "generator.safetensors")
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    assert mmdgen.load("hf:me/shop").sample_table(3, seed=0).equals(model.sample_table(3, seed=0))

@@ -7,6 +7,7 @@ from PIL import Image
 
 from mmdgen import NoisyFlow, mmd2
 from mmdgen.cli.main import main
+from mmdgen.experiments.dense import DenseStudent
 from mmdgen.experiments.neurons import Neurons
 from mmdgen.heads import Exact, FeatureMap
 from mmdgen.kernels import Gaussian
@@ -51,6 +52,21 @@ def test_the_neurons_closed_forms_match_autograd():
     torch.testing.assert_close(neurons.gram(particles, inputs), FeatureMap.gram(neurons, particles, inputs))
 
 
+def test_the_dense_student_steps_along_its_residuals_times_the_noised_slopes():
+    student, inputs, targets = DenseStudent(4, 3, 2), torch.randn(7, 4) / 4, torch.rand(7)
+
+    def responses(first, second):
+        return torch.exp(-(((inputs.double() @ first.T).relu() @ second.T) ** 2) / 4)
+
+    clean = [w.double() for w in student.weights]
+    torch.manual_seed(1)
+    noised = [(w + 0.3 * torch.randn(w.shape)).requires_grad_() for w in clean]
+    slopes = torch.autograd.grad(((responses(*clean).mean(1) - targets) * responses(*noised).sum(1)).mean(), noised)
+    torch.manual_seed(1)
+    student.step(inputs, targets, step_size=0.5, beta=0.3)
+    torch.testing.assert_close(student.weights, [(w - 0.5 * slope).float() for w, slope in zip(clean, slopes)])
+
+
 def test_an_epoch_draws_every_input_once():
     neurons = Neurons(torch.arange(12.0)[:, None])
     first, second = (torch.cat([neurons.draw(4, None) for _ in range(3)]).flatten().tolist() for _ in range(2))
@@ -64,10 +80,14 @@ def test_every_flow_preset_writes_its_files(preset, tmp_path):
     assert main(["flow", "--config", preset, "--out", str(tmp_path), *short]) == 0
     with Image.open(tmp_path / "flow.gif") as gif, Image.open(tmp_path / "mmd2.png") as plot:
         assert gif.n_frames > 1
-        assert plot.width == {"gaussians": 600, "spiral": 600, "student-teacher": 800}.get(preset, 1200)
+        assert plot.width == {"gaussians": 600, "spiral": 600, "student-teacher": 800, "figure1-dense": 800}.get(
+            preset, 1200
+        )
     methods = {row["method"] for row in csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())}
-    assert methods == {"plain", "noisy", *(["diffusion", "ksd"] if "figure1" in preset else [])}
-    assert json.loads((tmp_path / "summary.json").read_text())["median_ratio"] > 0
+    assert methods == {"plain", "noisy", *(["diffusion", "ksd"] if preset in ("figure1", "figure1-paper") else [])}
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    finals = summary.get("final_mmd2") or summary["final_test_error"]
+    assert summary["median_ratio"] == pytest.approx(finals["plain"][0] / finals["noisy"][0])
 
 
 def test_a_flow_repeats_from_its_saved_config_and_keeps_other_results(tmp_path, capsys):

@@ -48,7 +48,9 @@ def test_a_column_that_is_hardly_ever_not_zero():
 
 
 def test_wide_data_keeps_its_rank():
-    sizes = np.linalg.svd(learned(np.random.default_rng(0).standard_normal((1000, 200)), steps=1, count=3000), compute_uv=False)
+    sizes = np.linalg.svd(
+        learned(np.random.default_rng(0).standard_normal((1000, 200)), steps=1, count=3000), compute_uv=False
+    )
     assert sizes[-1] > 0.1 * sizes[0]
 
 

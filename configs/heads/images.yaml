@@ -22,3 +22,6 @@ nystrom:
 sinkhorn:
   class_path: mmdgen.heads.Sinkhorn
   init_args: {epsilon: 0.03, iterations: 3, leave_out: true}
+learned:
+  class_path: mmdgen.heads.Learned
+  init_args: {kernel: *laplace, leave_out: true, balance: true}

@@ -21,3 +21,6 @@ nystrom:
 sinkhorn:
   class_path: mmdgen.heads.Sinkhorn
   init_args: {epsilon: 0.01, iterations: 5}
+learned:
+  class_path: mmdgen.heads.Learned
+  init_args: {kernel: *laplace, leave_out: true, balance: true}

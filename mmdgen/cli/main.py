@@ -15,7 +15,7 @@ _SOURCE = "a data set's name, a folder or .zip of images, an array (.npy, .npz, 
 _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
   --label_column NAME       one class for each value in a column of a table
-  --head sinkhorn           exact, random-features, nystrom, sinkhorn, or a class path
+  --head sinkhorn           exact, random-features, nystrom, sinkhorn, learned, or a class path
   --head.kernel my.Kernel   a class in a file in the working directory
   --init MODEL              train a model further
   --size 64  --batch_size 128  --lr 1e-3  --clusters 1  --trainer.devices 2
@@ -66,7 +66,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
     for reader in (sample, evaluate):
-        reader.add_argument("model", metavar="MODEL", help="a shipped name, a run folder, a .safetensors or a .ckpt")
+        reader.add_argument(
+            "model", metavar="MODEL", help="a shipped name, hf:owner/name, a run folder, a .safetensors or a .ckpt"
+        )
         reader.add_argument("--seed", type=int, default=0, metavar="N")
         reader.add_argument("--generator", metavar="module.Class", help="the class of a generator of your own")
 

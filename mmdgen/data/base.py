@@ -214,7 +214,8 @@ class DataModule(lightning.LightningDataModule):
         classes += f", given {width} number{'s' * (width > 1)}" if (width := len(self.units.condition_mean)) else ""
         if not self.units.is_images:
             columns = len(samples.fields) or samples.shape[0]
-            return f"{count:,} {'rows' if samples.fields else 'points'} with {columns} column{'s' * (columns > 1)}{classes}"
+            kind = "rows" if samples.fields else "points"
+            return f"{count:,} {kind} with {columns} column{'s' * (columns > 1)}{classes}"
         changes = f" ({samples.changes})" if samples.changes else ""
         mirrored = ", and their mirror images" if self.has_mirror_images else ""
         kind = "grey" if shape[0] == 1 else "colour"

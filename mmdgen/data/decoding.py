@@ -56,7 +56,7 @@ def picture_suffixes() -> set[str]:
 @contextlib.contextmanager
 def reading_pictures() -> Iterator[None]:
     """For a block, let PNGs hold much metadata, and silence Pillow's warnings about files that are reported anyway."""
-    before, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA  # type: ignore[assignment]
+    before, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -118,7 +118,7 @@ def fit_picture(image: Image.Image, size: Size) -> np.ndarray:
 def fit_levels(levels: np.ndarray, size: Size) -> np.ndarray:
     """The same for floats ``(h, w, channels)``."""
     planes = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in np.moveaxis(levels, 2, 0))
-    return np.stack([_resized(plane, size) for plane in planes], axis=2)
+    return np.stack([np.asarray(_resized(plane, size)) for plane in planes], axis=2)
 
 
 def _fit_bytes(image: Image.Image, size: Size, profile: bytes | None) -> np.ndarray:

@@ -16,7 +16,8 @@ _TAME = 12  # standard deviations that a column may span, and still go into a ne
 def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others: np.ndarray) -> Marginal:
     """A category as a number, with its levels in an order that puts like ones side by side.
 
-    They are compared by the ``others`` columns of some ``rows``. On real tables that does better than a slot for each level.
+    They are compared by the ``others`` columns of some ``rows``.
+    On real tables, that does better than a slot for each level.
     """
     column, others = column.astype(int), others.astype(np.float32)
     counts = np.bincount(column, minlength=levels)
@@ -27,7 +28,10 @@ def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others:
     while len(order) < levels:
         distances[:, order[-1]] = np.inf
         order.append(int(distances[order[-1]].argmin()))
-    values, shares = np.arange(levels).repeat(2), np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column)
+    values, shares = (
+        np.arange(levels, dtype=float).repeat(2),
+        np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column),
+    )
     encoded = values / max(1, levels - 1) + (shares[::2] + shares[1::2]).repeat(2) / 2
     return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
 

@@ -19,7 +19,7 @@ def is_mirror_symmetric(chunks: Iterable[Tensor]) -> bool:
     They see edges, both where they lie and pooled over the image, so they notice digits, text, and
     objects that mostly face one way. With too few images to judge, the answer is no.
     """
-    encoder, pairs = Edges(), []
+    encoder, pairs = Edges(), list[Tensor]()
     for images in chunks:
         if not pairs:
             encoder.fit(images[..., :64, :64])

@@ -10,7 +10,7 @@ DUPLICATE = 0.05
 
 def thumbnails(images: Tensor, side: int) -> Tensor:
     """Images ``(n, c, h, w)``, averaged down to at most ``side`` pixels a side."""
-    return functional.adaptive_avg_pool2d(images, [min(side, own) for own in images.shape[2:]])
+    return functional.adaptive_avg_pool2d(images, (min(side, images.shape[2]), min(side, images.shape[3])))
 
 
 def typical_distance(points: Tensor) -> float:

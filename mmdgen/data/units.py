@@ -48,9 +48,10 @@ def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
 
 
 def _marginals(samples: Samples, values: np.ndarray) -> list[Marginal]:
-    learned = [field for field in samples.fields if not field.is_label] or [None] * values.shape[1]
+    learned: list = [field for field in samples.fields if not field.is_label] or [None] * values.shape[1]
     knots = min(96, max(16, _ALL_KNOTS // len(learned)))
-    marginals, rows = [], np.arange(0, len(values), -(-len(values) // _COMPARED_ROWS))
+    marginals: list[Marginal] = []
+    rows = np.arange(0, len(values), -(-len(values) // _COMPARED_ROWS))
 
     @functools.cache
     def ranks() -> np.ndarray:

@@ -1,9 +1,10 @@
 """Student-teacher networks: the experiment of the paper's Figure 1."""
 
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from mmdgen import pictures
 from mmdgen.errors import InputError, require_positive
+from mmdgen.experiments.dense import DenseStudent
 from mmdgen.experiments.neurons import Neurons
 from mmdgen.experiments.results import COLOURS, Results, milestones
 from mmdgen.flow import DiffusionFlow, NoisyFlow
@@ -21,6 +23,8 @@ from mmdgen.randomness import seeded
 from mmdgen.schedules import Halving
 
 _HIDDEN, _INPUTS, _BATCH = 3, 1000, 100
+
+Network = Callable[[Tensor], Tensor]
 
 
 @dataclass
@@ -35,6 +39,7 @@ class StudentTeacher:
     """A student network of many particles learns a teacher of one, by each method in turn.
 
     Args:
+        student: Independent ``particles``, as in the paper's text, or ``dense``, as in its code.
         dim: The inputs are uniform on the unit sphere of this dimension.
         noise: The injected noise at first. It halves every ``halve_every`` epochs.
         diffusion: The constant noise that diffusion adds to the particles.
@@ -44,6 +49,7 @@ class StudentTeacher:
         seeds: How many runs, from ``seed`` up. Curves show their mean.
     """
 
+    student: Literal["particles", "dense"] = "particles"
     dim: int = 10
     particles: int = 100
     epochs: int = 3000
@@ -60,34 +66,32 @@ class StudentTeacher:
     seeds: int = 1
 
     def __post_init__(self) -> None:
-        require_positive(**{k: v for k, v in vars(self).items() if k != "seed" and not isinstance(v, list)})
+        require_positive(**{k: v for k, v in vars(self).items() if k != "seed" and not isinstance(v, list | str)})
+        if self.student == "dense" and (self.baselines or self.diffusion_sweep):
+            raise InputError("the dense student has only the plain and the noisy flow.")
         if min([*self.noise_sweep, *self.diffusion_sweep], default=1) <= 0:
             raise InputError("the noise levels of a sweep must be positive.")
 
     def train(self, method: str, seed: int, level: float, device: torch.device | None = None) -> _Run:
         """One run. Errors are mean squared differences between student and teacher."""
-        per_epoch, epochs = _INPUTS // _BATCH, self.ksd_epochs if method == "ksd" else self.epochs
+        epochs = self.ksd_epochs if method == "ksd" else self.epochs
         with seeded(seed, device):
             inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1).to(device)
             drawn = torch.randn(1 + self.particles, _HIDDEN * (self.dim + 1)).to(device)
             teacher, student = drawn.split([1, self.particles])
             neurons, student = Neurons(inputs[0], _HIDDEN), student + 0.001
-            head = RandomFeatures(neurons, _BATCH)
-            flow = {
-                "plain": NoisyFlow(head, self.step_size),
-                "noisy": NoisyFlow(head, self.step_size, Halving(level, self.halve_every * per_epoch)),
-                "diffusion": DiffusionFlow(head, self.step_size, level),
-                "ksd": NoisyFlow(Sobolev(neurons, _BATCH), self.ksd_step_size),
-            }[method]
             labels = [neurons(teacher, part)[0] for part in inputs]
+            if self.student == "dense":
+                learner = self._dense(inputs[0], labels[0], level)
+            else:
+                learner = self._particles(method, level, neurons, student, teacher)
             run, wanted, seconds = _Run([], labels[1].cpu(), {}), milestones(epochs), 0.0
             for epoch in range(1, epochs + 1):
                 start = time.process_time()
-                for _ in range(per_epoch):
-                    student = flow.step(student, teacher)
+                network = next(learner)
                 seconds += time.process_time() - start
                 if epoch in wanted:
-                    outputs = [neurons(student, part).mean(0) for part in inputs]
+                    outputs = [network(part) for part in inputs]
                     train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
                     run.rows.append(
                         dict(
@@ -96,6 +100,36 @@ class StudentTeacher:
                     )
                     run.students[epoch] = outputs[1].cpu()
         return run
+
+    def _particles(
+        self, method: str, level: float, neurons: Neurons, student: Tensor, teacher: Tensor
+    ) -> Iterator[Network]:
+        """The student after each epoch."""
+        head, per_epoch = RandomFeatures(neurons, _BATCH), _INPUTS // _BATCH
+        flow = {
+            "plain": NoisyFlow(head, self.step_size),
+            "noisy": NoisyFlow(head, self.step_size, Halving(level, self.halve_every * per_epoch)),
+            "diffusion": DiffusionFlow(head, self.step_size, level),
+            "ksd": NoisyFlow(Sobolev(neurons, _BATCH), self.ksd_step_size),
+        }[method]
+
+        def network(inputs: Tensor) -> Tensor:
+            return neurons(student, inputs).mean(0)
+
+        while True:
+            for _ in range(per_epoch):
+                student = flow.step(student, teacher)
+            yield network
+
+    def _dense(self, inputs: Tensor, labels: Tensor, level: float) -> Iterator[Network]:
+        student, noise = (
+            DenseStudent(self.dim, self.particles, _HIDDEN, inputs.device),
+            Halving(level, self.halve_every),
+        )
+        for epoch in itertools.count():
+            for batch in torch.randperm(len(inputs)).split(_BATCH):
+                student.step(inputs[batch], labels[batch], self.step_size, noise(epoch))
+            yield student
 
     def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
         def train(method: str, seed: int, level: float) -> _Run:

@@ -16,6 +16,7 @@ from mmdgen.errors import InputError
 from mmdgen.files import replacing
 from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint, was_copying
 from mmdgen.formats.versions import MODEL_VERSION, upgrade_header
+from mmdgen.nets import hub
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.grain import GrainNet
@@ -33,7 +34,7 @@ def load(model: str | os.PathLike, generator: Generator = None) -> Model:
     """Load a generator onto the CPU, in float32 and in evaluation mode.
 
     Args:
-        model: A shipped checkpoint's name, a run folder, a ``.safetensors`` file or a ``.ckpt``.
+        model: A shipped checkpoint's name, ``hf:owner/name``, a run folder, a ``.safetensors`` file or a ``.ckpt``.
         generator: For a generator of your own: its class, or an instance to load the weights into.
     """
     path = _locate(model)
@@ -108,6 +109,8 @@ def _locate(model: str | os.PathLike) -> Path:
     path, names = Path(model).expanduser(), shipped("checkpoints", ".safetensors")
     if path.is_file():
         return path
+    if str(model).startswith("hf:"):
+        return hub.download(str(model).removeprefix("hf:"), "generator.safetensors")
     for name in ("generator.safetensors", "last.ckpt"):
         if (path / name).is_file():
             return path / name

@@ -3,9 +3,21 @@
 from mmdgen.heads.base import Head, Witness
 from mmdgen.heads.exact import Exact
 from mmdgen.heads.features import FeatureMap
+from mmdgen.heads.learned import Learned
 from mmdgen.heads.nystrom import Nystrom
 from mmdgen.heads.random_features import RandomFeatures, Sobolev
 from mmdgen.heads.sinkhorn import Sinkhorn
 from mmdgen.heads.whitened import Whitened
 
-__all__ = ["Exact", "FeatureMap", "Head", "Nystrom", "RandomFeatures", "Sinkhorn", "Sobolev", "Whitened", "Witness"]
+__all__ = [
+    "Exact",
+    "FeatureMap",
+    "Head",
+    "Learned",
+    "Nystrom",
+    "RandomFeatures",
+    "Sinkhorn",
+    "Sobolev",
+    "Whitened",
+    "Witness",
+]

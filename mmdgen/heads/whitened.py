@@ -39,7 +39,9 @@ class Whitened(Head):
     running_mean: Tensor
     observed: Tensor
 
-    def __init__(self, num_features: int | None = None, decay: float = 0.8, ridge: float = 0.05, balance: bool = False) -> None:
+    def __init__(
+        self, num_features: int | None = None, decay: float = 0.8, ridge: float = 0.05, balance: bool = False
+    ) -> None:
         super().__init__()
         require_positive(num_features=1 if num_features is None else num_features, ridge=ridge)
         require_share(decay=decay)
@@ -68,7 +70,7 @@ class Whitened(Head):
         if not self.weight.numel():
             self.fit(y)
         points = x.flatten(0, -2)
-        mean = sum(self.features(part).sum(0) for part in _chunks(points)) / len(points)
+        mean = torch.stack([self.features(part).sum(0) for part in _chunks(points)]).sum(0) / len(points)
         share = (1 / (self.observed + 1)).clamp_min(1 - self.decay)  # at first, a plain average
         finite = mean.isfinite().all()  # one bad step must not spoil all later ones
         self.running_mean = torch.where(finite, self.running_mean.lerp(mean, share), self.running_mean)

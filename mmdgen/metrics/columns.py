@@ -7,7 +7,7 @@ _MOST_COLUMNS = 64  # that the classifier sees, and whose pairs are compared
 
 
 def classifier_auc(a: np.ndarray, b: np.ndarray, seed: int = 0) -> float | None:
-    """How well gradient boosting tells two sets apart, by cross-validation: 0.5 is not at all. None for too few rows."""
+    """How well gradient boosting tells two sets apart, by cross-validation: 0.5 is not at all. None for few rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier  # takes a second, which images need not wait for
     from sklearn.metrics import roc_auc_score
     from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -17,9 +17,7 @@ def classifier_auc(a: np.ndarray, b: np.ndarray, seed: int = 0) -> float | None:
     x, y = np.concatenate([a, b]), np.arange(len(a) + len(b)) >= len(a)
     x = x[:, ~np.isnan(x).all(0)]
     x = x[:, np.sort(np.random.default_rng(0).permutation(x.shape[1])[:_MOST_COLUMNS])]
-    model = HistGradientBoostingClassifier(
-        max_iter=60, early_stopping=False, random_state=seed % 2**32
-    )
+    model = HistGradientBoostingClassifier(max_iter=60, early_stopping=False, random_state=seed % 2**32)
     folds = StratifiedKFold(3, shuffle=True, random_state=seed % 2**32)
     return float(roc_auc_score(y, cross_val_predict(model, x, y, cv=folds, method="predict_proba")[:, 1]))
 

@@ -42,7 +42,7 @@ def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int
     return train if n >= PUBLISHED_SAMPLES else train[:n], held[:n], n
 
 
-def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) -> dict[str, Scores]:
+def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) -> Report:
     finder = CopyFinder(data)
     finding, distance = (
         finder.examine(model, seed),
@@ -56,10 +56,10 @@ def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) ->
     }
     if finding.is_copying:  # a rare class may not have come up among those samples
         found["generated"]["copies"] = max(found["generated"]["copies"], finding.copies / finding.samples)
-    return found | {"copying": {"found": finding.is_copying, "classes": finding.classes}}  # type: ignore[dict-item]
+    return found | {"copying": {"found": finding.is_copying, "classes": finding.classes}}
 
 
-def _report(compared: dict[str, Scores], references: int, copies: dict[str, Scores]) -> Report:
+def _report(compared: dict[str, Scores], references: int, copies: Report) -> Report:
     rows = {name: found | copies[name] for name, found in compared.items()}
     return {"references": references, "generated": None, "held_out": None, **rows, "copying": copies["copying"]}
 

@@ -65,7 +65,7 @@ class Backbone(nn.Module):
         images = (images - self.mean) / self.std
         own = tuple(images.shape[2:])
         if isinstance(self.size, int):
-            size = self.size, self.size
+            size: tuple[int, ...] = self.size, self.size
         else:
             size = tuple(round(side * max(1, _SMALLEST / min(own))) for side in own)
         if own != size:

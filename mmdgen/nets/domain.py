@@ -22,7 +22,8 @@ class Domain:
     """The link between the data's units and a network's.
 
     Networks see images as floats ``(n, c, h, w)`` in [0, 1], and points as ``(n, d)`` with every
-    column encoded by its `Marginal`, and standardised. That is done in float64, outside the network, so any units are safe.
+    column encoded by its `Marginal`, and standardised. That is done in float64, outside the network,
+    so any units are safe.
 
     Args:
         shape: One sample's shape in the network: ``[d]`` or ``[c, h, w]``.
@@ -59,7 +60,8 @@ class Domain:
     def from_header(cls, stored: dict[str, Any]) -> "Domain":
         """The inverse of `as_header`."""
         marginals = [Marginal(**marginal) for marginal in stored.get("marginals", [])]
-        return cls(**stored | {"marginals": marginals, "fields": [Field(**each) for each in stored.get("fields", [])]})
+        parts: dict[str, Any] = {"marginals": marginals, "fields": [Field(**each) for each in stored.get("fields", [])]}
+        return cls(**stored | parts)
 
     def as_header(self) -> dict[str, Any]:
         """As plain data. `dataclasses.asdict` would copy every number one by one."""
@@ -136,7 +138,8 @@ class Domain:
             or not given.isfinite().all()
         ):
             raise InputError(
-                f"a condition is {width} finite number(s), once or for each of {count} samples, not {tuple(given.shape)}."
+                f"a condition is {width} finite number(s), once or for each of {count} samples, "
+                f"not {tuple(given.shape)}."
             )
         return given.reshape(-1, width).expand(count, -1)
 

@@ -77,7 +77,9 @@ class Pixels(Encoder):
 
     def forward(self, samples: Tensor) -> Tensor:
         if self.size and samples.ndim == 4:
-            samples = functional.adaptive_avg_pool2d(samples, [min(self.size, side) for side in samples.shape[2:]])
+            samples = functional.adaptive_avg_pool2d(
+                samples, (min(self.size, samples.shape[2]), min(self.size, samples.shape[3]))
+            )
         return samples.movedim(1, -1).flatten(1)
 
 

@@ -82,7 +82,7 @@ class Decoder:
         values = torch.where(self.step > 0, rounded, values)
         levels = self.levels.gather(1, values.long().clamp(0, self.levels.shape[1] - 1))
         values = torch.where(self.is_category, levels, values)
-        return torch.where(slots[:, self.last_slots].T > self.empty_above, torch.nan, values).T
+        return torch.where(self.empty_above < slots[:, self.last_slots].T, torch.nan, values).T
 
 
 def _table(rows: Sequence[Sequence[float]]) -> Tensor:

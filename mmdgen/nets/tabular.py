@@ -116,7 +116,8 @@ def _middles(count: int) -> Tensor:
 def _interpolate(quantiles: Tensor, shares: Tensor, steepness: Tensor) -> Tensor:
     """Along the last dimension, from quantiles at the middles of equal bins.
 
-    With a ``steepness`` of 1 the line goes on past both ends. With more it makes steps, whose slope is still that line's.
+    With a ``steepness`` of 1 the line goes on past both ends. With more it makes steps, whose
+    gradient is still that line's.
     """
     count = quantiles.shape[-1]
     places = shares * count - 0.5

@@ -86,8 +86,10 @@ class Monitor(lightning.Callback):
         if model.domain.condition_mean and real.shape[1] == 1:  # the sample against its condition
             given = feed.data.condition_rows(feed.measured_rows)
             assert given is not None
-            pairs = (np.column_stack([given[:, 0], x]) for x in (model.sample(len(real), 0, condition=given), real))
-            return found, pictures.point_plot(*map(torch.from_numpy, pairs))
+            made, shown = (
+                np.column_stack([given[:, 0], x]) for x in (model.sample(len(real), 0, condition=given), real)
+            )
+            return found, pictures.point_plot(torch.from_numpy(made), torch.from_numpy(shown))
         if real.shape[1] <= 2 and not model.domain.fields:
             return found, model.picture(torch.from_numpy(real))
         fake = model.sample(max(len(real), 500), seed=0).double().cpu().numpy()

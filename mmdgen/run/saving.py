@@ -14,6 +14,7 @@ from mmdgen.errors import TrainingError
 from mmdgen.formats import model_file
 from mmdgen.formats.checkpoint import write_checkpoint
 from mmdgen.nets import Model
+from mmdgen.run.card import write_card
 from mmdgen.run.folder import RunFolder
 from mmdgen.run.guard import Guard
 from mmdgen.run.process import Signals
@@ -94,3 +95,4 @@ class Saver(lightning.Callback):
             self.folder.generator.unlink(missing_ok=True)
         else:
             model_file.save(model, self.folder.generator)
+            write_card(self.folder.path, model)

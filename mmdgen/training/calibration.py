@@ -23,7 +23,7 @@ def calibrated(model: Model) -> Domain:
     count = int(min(max(_FEWEST, 16 / rarest), _MOST, max(_FEWEST / 4, _MOST_NUMBERS / domain.shape[0])))
     weight, batches = next(model.parameters()), model.inputs(count, seed=0)
     with model.evaluating():
-        outputs = [model.outputs(latents.to(weight), *rest) for latents, *rest in batches]
+        outputs = [model.outputs(latents.to(weight), label, condition) for latents, label, condition in batches]
     slots = domain.unstandardise(torch.cat(outputs).nan_to_num()).T.contiguous().numpy()
     ends = np.cumsum([marginal.slots for marginal in domain.marginals])
     parts = zip(domain.marginals, np.split(slots, ends[:-1]))

@@ -152,7 +152,7 @@ class FlowModule(lightning.LightningModule):
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = Model(generator, self.domain, sorted(self.trained_on))
-        conditions = self._feed and self._feed.data.condition_rows(self._feed.partition.train)
+        conditions = self._feed.data.condition_rows(self._feed.partition.train) if self._feed else None
         if self.domain.condition_mean and conditions is None:
             return model
         model.usual_conditions = conditions

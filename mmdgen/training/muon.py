@@ -35,7 +35,7 @@ class Muon(torch.optim.Adam):
             if p.ndim > 1 and min(p.flatten(1).shape) >= _NARROWEST and id(p) not in tables
         ]
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         with torch.no_grad():
@@ -78,4 +78,4 @@ def orthogonalise(matrix: Tensor) -> Tensor:
             factor.diagonal().add_(a)
             product = factor if product is None else factor @ product
             gram = factor @ gram @ factor if done < _ROUNDS else gram
-        return product @ x  # type: ignore[operator]
+        return product @ x

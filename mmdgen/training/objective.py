@@ -41,7 +41,7 @@ class Term:
             raise InputError(
                 f"a term asks for blocks {self.blocks}, but the encoders give 0 to {len(holds_positions) - 1}."
             )
-        return list(self.blocks)  # type: ignore[arg-type]
+        return list(self.blocks)
 
 
 class Objective(nn.Module):

@@ -91,7 +91,7 @@ class RealFeatures:
     def _allocate(self, rows: int, budget: float) -> tuple[list[int], dict[int, Tensor]]:
         """The encoders to cache, and empty tables for their blocks. Those of images are float16."""
         dtype = torch.float16 if self.data.units.is_images else torch.float32
-        cached, tables = [], {}
+        cached, tables = [], dict[int, Tensor]()
         for number in sorted(self.uncached, key=lambda number: self.space.declared[number].cheap):
             shapes = {i: self.space.shapes[i] for i in self.wanted if self.space.encoder_of(i) == number}
             needed = rows * sum(shape.numel() for shape in shapes.values()) * dtype.itemsize

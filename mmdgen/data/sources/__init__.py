@@ -49,7 +49,8 @@ def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = No
         return _build(source, seed)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"data must be a name, a path, an array, a pair of them, a DataFrame or a DataModule, not a {type(source).__name__}."
+            "data must be a name, a path, an array, a pair of them, a DataFrame or a DataModule, "
+            f"not a {type(source).__name__}."
         )
     name = os.fspath(source)
     path = Path(name).expanduser()

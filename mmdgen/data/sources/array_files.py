@@ -39,7 +39,8 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             return values, labels.ravel().astype(int) if labels.dtype.kind == "f" else labels.ravel()
     found = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:8]) or "none"
     raise InputError(
-        f"'{path}' must hold one array; or samples and a class for each; or samples and 'conditions'. Its arrays are: {found}."
+        f"'{path}' must hold one array; or samples and a class for each; or samples and 'conditions'. "
+        f"Its arrays are: {found}."
     )
 
 
@@ -88,7 +89,7 @@ def _read_npy(path: Path) -> np.ndarray:
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as archive, np.lib.npyio.NpzFile(archive) as file:
             return {name: np.asarray(file[name]) for name in file.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"'{path}' is not a whole .npz file of numbers ({error}). Write it with np.savez.") from None

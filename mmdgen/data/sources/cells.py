@@ -1,5 +1,6 @@
 """Giving text cells their types. Where a spelling could mean two things, the answer is a message and not a guess."""
 
+import functools
 import re
 from typing import Any
 
@@ -96,10 +97,9 @@ class _Column:
             raise self._error(unclear, "could have its day or its month first. Save dates as YYYY-MM-DD")
         zoned = bool(self.texts.str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$").any())
         year_first = self._matches(_YEAR_FIRST)
-        values = pd.concat([
-            pd.to_datetime(self.texts[which], format="mixed", dayfirst=days, utc=zoned, errors="coerce").dt.as_unit("us")
-            for which, days in [(year_first, False), (~year_first, day_first)] if which.any()
-        ])  # fmt: skip
+        read = functools.partial(pd.to_datetime, format="mixed", utc=zoned, errors="coerce")
+        spellings = [read(self.texts[year_first]), read(self.texts[~year_first], dayfirst=day_first)]
+        values = pd.concat([part.dt.as_unit("us") for part in spellings if len(part)])
         if values.hasnans:
             raise self._error(self.texts.isin(values.index[values.isna()]), "is no date. Correct it, or empty the cell")
         return self._spread(values)

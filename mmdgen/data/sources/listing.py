@@ -75,8 +75,8 @@ class ZipListing(Listing):
 
     def _files(self) -> Iterator[str]:
         by_folder: dict[tuple[str, ...], list[str]] = {}
-        for *folder, name in (path.split("/") for path in self.members):
-            by_folder.setdefault(tuple(folder), []).append(name)
+        for *parts, name in (path.split("/") for path in self.members):
+            by_folder.setdefault(tuple(parts), []).append(name)
         runs = [folder for folder, files in by_folder.items() if _is_run(files)]
         for folder, files in sorted(by_folder.items()):
             if not any(map(_is_litter, folder)) and not any(folder[: len(run)] == run for run in runs):

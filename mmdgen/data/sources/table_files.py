@@ -15,7 +15,7 @@ _LINES_LOOKED_AT = 200
 
 
 def read_table(path: Path) -> tuple[pd.DataFrame, str | None]:
-    """A file's cells, and its delimiter if it is text. Those of a text file are all text, indexed by their row in it."""
+    """A file's cells, and its delimiter if it is text. Such cells are all text, indexed by their row in the file."""
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path), None
@@ -25,7 +25,7 @@ def read_table(path: Path) -> tuple[pd.DataFrame, str | None]:
         options = {"dtype": str, "keep_default_na": False, "skip_blank_lines": False, "encoding": "utf-8-sig"}
         cells = pd.read_csv(
             path, sep=delimiter, header=None, names=range(width), skiprows=above, index_col=False, **options
-        )  # type: ignore[call-overload]
+        )
     except UnicodeDecodeError:
         raise InputError(f"'{path}' is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
     except InputError:
