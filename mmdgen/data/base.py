@@ -84,7 +84,7 @@ class DataModule(lightning.LightningDataModule):
 
     def has_conditions(self) -> bool:
         """Whether the samples come with continuous conditions, which are to be used."""
-        return self.conditional is not False and not self.load_reads and self._loaded.conditions is not None
+        return self.samples.conditions is not None
 
     @property
     def by_class(self) -> bool:

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from mmdgen.data import DataModule
-from mmdgen.data.fitting import DEFAULT_FALLBACK
-from mmdgen.errors import DownloadError, InputError, require_positive
+from mmdgen.errors import DownloadError, InputError
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.importing import import_class
@@ -17,6 +16,7 @@ from mmdgen.nets import GrainNet, Model
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import code_dim_of
 from mmdgen.randomness import derive, seeded
+from mmdgen.run.data_settings import for_new_run, for_resumed_run
 from mmdgen.run.limits import MAX_PARAMETERS
 from mmdgen.run.plan import Plan
 from mmdgen.training import FlowModule
@@ -41,7 +41,10 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
         given = chosen.generator if "generator" in plan.settings.given else None
         recipe = _Recipe(given, plan.settings.plain["generator"])
         start = _starting_model(plan, chosen.get("init"), chosen.size, recipe)
-        data = _configure(plan, chosen, recipe, start)
+        if start is not None and plan.checkpoint is not None:
+            data = for_resumed_run(plan.data, chosen, start.domain, plan.checkpoint["mmdgen"].get("flips", False))
+        else:
+            data = for_new_run(plan.data, chosen, recipe.clusters(chosen.clusters), start.domain if start else None)
         flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
         flow.noise(0, 1)  # a schedule that cannot train says so now
         options = {key: chosen[key] for key in _MODULE_OPTIONS}
@@ -116,52 +119,3 @@ def _grown(model: Model, size: int) -> Model:
     larger = generator.enlarged(size // max(domain.shape[1:]))
     row_shape = [*larger.shape[1:], *domain.row_shape[2:]]
     return Model(larger, dataclasses.replace(domain, shape=larger.shape, row_shape=row_shape), model.encoders)
-
-
-def _configure(plan: Plan, chosen: Any, recipe: _Recipe, start: Model | None) -> DataModule:
-    require_positive(clusters=chosen.clusters, problems_per_step=chosen.problems_per_step)
-    data = plan.data.configured(
-        batch_size=chosen.real_batch_size,
-        seed=chosen.seed,
-        conditional=plan.data.conditional if chosen.conditional is None and chosen.label_column else chosen.conditional,
-        clusters=recipe.clusters(chosen.clusters),
-        problems_per_step=chosen.problems_per_step,
-        flips=chosen.flips,
-    )
-    if start is not None and plan.checkpoint is not None:
-        mirrored = plan.checkpoint["mmdgen"].get("flips", False)  # what "auto" decided
-        data = data.configured(
-            conditional=bool(start.domain.classes or start.domain.condition_mean), flips=mirrored
-        ).fitted_to(start.domain)
-        some_were_left_out = set(start.domain.classes) < set(data.samples.classes)
-        return (data.configured(class_order=start.domain.classes) if some_were_left_out else data).following(
-            start.domain, resuming=True
-        )
-    data = data.configured(clusters=1) if data.has_conditions() else data
-    size = None if chosen.size is None else (chosen.size, chosen.size)
-    if start is not None:
-        return _without_small_classes(data.following(start.domain), chosen.smallest_class)
-    fit = data.image_fit  # what the user's own data module asks for wins over a preset
-    fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback
-    data = data.configured(image_fit=dataclasses.replace(fit, size=size or fit.size, fallback=fallback))
-    if data.samples.fields:  # a cluster's quantiles and correlations would fit a small table's very rows
-        data = data.configured(clusters=min(data.clusters, max(1, len(data.samples.values) ** 2 // 200_000)))
-    if size and not data.units.is_images:
-        raise InputError("size is for images, but the data is points.")
-    return _without_small_classes(data, chosen.smallest_class)
-
-
-def _without_small_classes(data: DataModule, smallest: int) -> DataModule:
-    """A generator could learn those only by heart. If all classes are that small, the search for copies must do."""
-    small = data.small_classes(smallest) if data.by_class and smallest > 1 else {}
-    if len(small) == len(data.samples.classes):
-        small = {name: count for name, count in small.items() if count < 2}
-    if not small:
-        return data
-    if not (kept := [name for name in data.samples.classes if name not in small]):
-        raise InputError("every class has a single sample, which a generator could only copy. Leave out --conditional.")
-    data = data.configured(class_order=kept)
-    named = ", ".join(f"{name!r} ({count})" for name, count in list(small.items())[:20])
-    note = f"left out {len(small)} class(es) with too few different samples to learn without copying: {named}"
-    data.samples.notes = [*data.samples.notes, note]
-    return data
