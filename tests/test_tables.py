@@ -114,7 +114,9 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one(way):
     [
         ("a;b\n1.234;1\n5.678;2\n", "'1.234' in row 2 of column 'a' could have a decimal mark or a thousands"),
         ("a,b\n01/02/2024,1\n03/04/2024,2\n", "its day or its month first"),
-        ("a,b\n" + "1,2\n" * 9 + "Total,18\n", "'Total' in row 11 of column 'a' is not a number"),
+        ("a,b\n" + "1,2\n" * 9 + "ten,1\n", "'ten' in row 11 of column 'a' is not a number"),
+        ("a,b\n" + "x,2\n" * 9 + "Total,18\n", "row 11 of 't.csv' looks like a total"),
+        ("a,b,c\n" + "x,2,3\n" * 9 + "Source: us\n", "looks like a note"),
         ("a,b\n$5,1\n$6,2\n", "sign or unit"),
         ("a,b\n2024-02-30,1\n2024-02-03,2\n", "is no date"),
         ("a,a\n1,2\n3,4\n", "two columns named 'a'"),

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -73,4 +74,16 @@ def _with_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
     body = cells.iloc[1:]
     if (repeats := (body == first).all(axis=1)).any():
         raise InputError(f"'{path}' repeats its header in row {repeats.idxmax()}. Remove that row.")
+    if len(body) > 2 and (problem := _footer(body)):
+        raise InputError(f"row {body.index[-1]} of '{path}' looks like {problem}, not like data. Remove that row.")
     return body.set_axis(first.tolist(), axis=1)
+
+
+def _footer(body: pd.DataFrame) -> str | None:
+    """What the last row is, if it is unlike all the others."""
+    last, filled = body.iloc[-1], (body != "").sum(axis=1)
+    first_text = next(cell for cell in last if cell)
+    is_new = not (body.iloc[:-1] == first_text).any(axis=None)
+    if is_new and re.fullmatch(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", first_text, re.IGNORECASE):
+        return "a total"
+    return "a note" if is_new and filled.iloc[-1] == 1 and filled.iloc[:-1].min() > 2 else None
