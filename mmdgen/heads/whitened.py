@@ -9,7 +9,6 @@ from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.heads.base import Head, Witness, combine
 
 _INPUT_RIDGE = 0.05  # of the mean variance, when the points themselves are whitened
-_MOST_FEATURES, _FEATURES_A_DIMENSION = 768, 6
 
 
 class Whitened(Head):
@@ -23,8 +22,7 @@ class Whitened(Head):
     the first step's data is fitted unless `fit` has been called.
 
     Args:
-        num_features: The cost of `fit` is cubic in this, and that of a step linear. By default 6 a
-            dimension, from 64 to 768.
+        num_features: The cost of `fit` is cubic in this, and that of a step linear.
         decay: How much of the running mean a step keeps.
         ridge: Added to the diagonal of ``C``, relative to its mean eigenvalue.
         balance: In a flow, scale the force to a root-mean-square length of 1.
@@ -39,11 +37,9 @@ class Whitened(Head):
     running_mean: Tensor
     observed: Tensor
 
-    def __init__(
-        self, num_features: int | None = None, decay: float = 0.8, ridge: float = 0.05, balance: bool = False
-    ) -> None:
+    def __init__(self, num_features: int = 768, decay: float = 0.8, ridge: float = 0.05, balance: bool = False) -> None:
         super().__init__()
-        require_positive(num_features=1 if num_features is None else num_features, ridge=ridge)
+        require_positive(num_features=num_features, ridge=ridge)
         require_share(decay=decay)
         self.num_features, self.decay, self.ridge, self.balance = num_features, decay, ridge, balance
         for name in ("weight", "bias", "data_mean", "precision", "running_mean", "observed"):
@@ -55,11 +51,10 @@ class Whitened(Head):
         centre, covariance = _moments(_chunks(points))
         if not covariance.trace() > 0:
             raise InputError("the Whitened head needs data that varies.")
-        count = self.num_features or min(_MOST_FEATURES, max(64, _FEATURES_A_DIMENSION * points.shape[1]))
-        drawn = torch.randn(points.shape[1], count, dtype=torch.float64)
+        drawn = torch.randn(points.shape[1], self.num_features, dtype=torch.float64)
         weight = _inverse(covariance, _INPUT_RIDGE, power=0.5) @ drawn
         weight /= ((covariance @ weight) * weight).sum(0).sqrt()  # each feature's input has unit variance
-        bias = 0.5 * torch.randn(count, dtype=torch.float64) - centre @ weight
+        bias = 0.5 * torch.randn(self.num_features, dtype=torch.float64) - centre @ weight
         self.weight, self.bias = weight.to(points), bias.to(points)
         mean, covariance = _moments(map(self.features, _chunks(points)))
         self.data_mean, self.precision = mean.to(points), _inverse(covariance, self.ridge, power=1).to(points)
