@@ -84,14 +84,25 @@ def test_copied_points_are_found_and_reported_by_eval(count, columns):
     data = ArrayDataModule(np.concatenate([points[:count]] * 2))
     real, fresh = (torch.from_numpy(data.units.standardise(part)) for part in (points[:count], points[count:]))
     copier, honest = (mmdgen.evaluate(Model(Shelf(fresh, real, leaking), data.domain), data) for leaking in ([0], []))
-    assert (copier["generated"]["copies"], copier["copying"]["found"], honest["copying"]["found"]) == (1, True, False)
+    assert copier["generated"]["copies"] > 0.9  # the most extreme rows come out clipped
+    assert (copier["copying"]["found"], honest["copying"]["found"]) == (True, False)
     assert (honest["held_out"] is None) == (count == 30)
 
 
-def test_repeating_discrete_values_is_not_copying():
-    data = ArrayDataModule(np.random.default_rng(0).poisson(2, (2000, 2)))
-    real = data.rows(np.arange(2000))
-    assert not CopyFinder(data).examine(Model(Shelf(real, real), data.domain)).is_copying
+@pytest.mark.parametrize(
+    "values, copying",
+    [
+        (lambda r: r.poisson(2, (2000, 2)), False),
+        (lambda r: np.arange(50), False),
+        (lambda r: r.integers(18, 40, (200, 2)), False),
+        (lambda r: r.integers(2, size=(200, 40)), True),
+        (lambda r: r.integers(10**6, size=(200, 2)), True),
+    ],
+)
+def test_repeating_discrete_rows_is_copying_only_if_there_were_others_to_choose(values, copying):
+    data = ArrayDataModule(values(np.random.default_rng(0)))
+    real = data.rows(data.partition.train)
+    assert CopyFinder(data).examine(Model(Shelf(real, real), data.domain)).is_copying == copying
 
 
 def test_the_shipped_ring_is_not_flagged():

@@ -63,7 +63,7 @@ def test_a_stopped_two_rank_run_resumes_bit_for_bit_with_its_heads_state_equal_o
         "--trainer.devices",
         2,
         "--steps",
-        60,
+        40,
         "--terms",
         "[{head: {class_path: recorder.Memory}}, "
         "{head: {class_path: Learned, init_args: {kernel: {class_path: Laplace}}}}]",

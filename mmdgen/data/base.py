@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.data.fitting import ImageFit
+from mmdgen.data.marginals import RUN
 from mmdgen.data.partition import Partition
 from mmdgen.data.samples import Samples
 from mmdgen.data.splitting import count_different, split_rows
@@ -105,7 +106,9 @@ class DataModule(lightning.LightningDataModule):
     @functools.cached_property
     def units(self) -> Domain:
         """The samples' shape and units."""
-        return self.kept_units or describe(self.samples)
+        labels = self.samples.labels if self.by_class and not self.samples.fields else None
+        has_tiny_class = labels is not None and np.unique(labels[labels >= 0], return_counts=True)[1].min() < RUN
+        return self.kept_units or describe(self.samples, with_marginals=not has_tiny_class)  # those ignore a few rows
 
     @functools.cached_property
     def partition(self) -> Partition:
@@ -157,12 +160,14 @@ class DataModule(lightning.LightningDataModule):
     def configured(self, **options: Any) -> Self:
         """A copy with other values for some attributes. It shares whatever has been read and still applies."""
         changed = {name for name, value in options.items() if value != getattr(self, name)}
-        stale = ["partition"] if changed & {"conditional", "flips"} else []
+        stale = {"partition"} if "flips" in changed else set()
+        if "conditional" in changed:
+            stale |= {"partition", "units"}
         drops_conditions = "conditional" in changed and False in (self.conditional, options["conditional"])
         if drops_conditions or changed & {"image_fit", "class_order", "kept_units", *self.load_reads}:
-            stale = ["partition", "units", "samples"]
+            stale |= {"partition", "units", "samples"}
         if changed & set(self.load_reads):
-            stale.append("_loaded")
+            stale.add("_loaded")
         other = copy.copy(self)
         vars(other).update(options)
         for name in stale:

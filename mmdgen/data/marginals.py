@@ -7,7 +7,7 @@ import numpy as np
 from mmdgen.nets.marginals import Marginal
 
 _KNOTS = 96  # spread evenly, at most
-_RUN = 5  # rows behind every stored number, where there are enough
+RUN = 5  # rows behind every stored number, where there are enough
 _MOST_ATOMS = 256
 _MOST_GAPS = 16
 _TAME = 12  # standard deviations that a column may span, and still go into a network as it is
@@ -76,7 +76,7 @@ def _atoms(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
     counts = np.diff(starts, append=len(ordered))
     is_discrete = len(starts) <= min(_MOST_ATOMS, len(ordered) / 4)
-    least = min(_RUN, len(ordered) / 4 + 1) if is_discrete else max(_RUN, len(ordered) / 300)
+    least = min(RUN, len(ordered) / 4 + 1) if is_discrete else max(RUN, len(ordered) / 300)
     often = np.sort(np.argsort(-counts, kind="stable")[: min(_MOST_ATOMS, (counts >= least).sum())])
     return starts[often], (starts + counts)[often]
 
@@ -86,9 +86,9 @@ def _quantiles(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Knots' values and shares, and whether the bulk of the column has a wide gap."""
     count, (firsts, ends) = len(ordered), atoms
-    edge = min(_RUN, count // 20)
-    tail = np.geomspace(_RUN, max(_RUN, count / knots), max(1, int(np.log2(max(2, count / knots / _RUN)) * 2)))
-    places = np.concatenate([np.linspace(0, count, min(knots, count // (2 * _RUN)) + 2), tail, count - tail])
+    edge = min(RUN, count // 20)
+    tail = np.geomspace(RUN, max(RUN, count / knots), max(1, int(np.log2(max(2, count / knots / RUN)) * 2)))
+    places = np.concatenate([np.linspace(0, count, min(knots, count // (2 * RUN)) + 2), tail, count - tail])
     places = np.unique(places.clip(edge, count - edge).astype(int))  # each is the number of rows below a knot
 
     def between(places: np.ndarray) -> np.ndarray:
@@ -111,8 +111,8 @@ def _gaps(ordered: np.ndarray, places: np.ndarray) -> np.ndarray:
     found = []
     for first, end in itertools.pairwise(places):
         steps = np.diff(ordered[max(0, first - 1) : end + 1])
-        place = max(1, first) + int(steps.argmax()) if len(steps) >= _RUN else 0
-        if _RUN <= place <= len(ordered) - _RUN and steps.max() > 0.6 * steps.sum():
+        place = max(1, first) + int(steps.argmax()) if len(steps) >= RUN else 0
+        if RUN <= place <= len(ordered) - RUN and steps.max() > 0.6 * steps.sum():
             found.append((steps.max(), place))
     return np.unique([place for _, place in sorted(found, reverse=True)[:_MOST_GAPS]]).astype(int)
 

@@ -23,6 +23,7 @@ With under 3 columns, any point would often be, so there the ratio is that of an
 _NEIGHBOUR = 3
 _SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
 _WIDTH = 64  # wider points are projected to this
+_ROOM = 200  # possible values near a point. With fewer, an honest generator has little choice but to hit it
 _FEATURELESS = 0.15  # of the typical distance: an image with less contrast than this is nobody's own
 _MOST_BY_CHANCE = 0.05  # for images. More would be near-duplicates, which are no excuse
 _SAMPLES, _SAMPLES_OF_A_CLASS = 256, 12
@@ -121,7 +122,21 @@ class CopyFinder:
             pictures = originals + self.centre
             contrast = (pictures - pictures.mean((2, 3), keepdim=True)).flatten(1).norm(dim=1)
             reach = reach * (contrast > _FEATURELESS * self.typical)
+        else:
+            reach = reach * (self._possible_values(reach) >= _ROOM)
         return distances < self.ratio * reach[places], distances / math.sqrt(queries[0].numel())
+
+    def _possible_values(self, reach: Tensor) -> Tensor:
+        """About how many different points lie within each ``reach``, given the columns' resolution."""
+        units = self.data.units
+        counts, slot = torch.full_like(reach, 1 if units.marginals else math.inf), 0
+        for marginal in units.marginals:
+            seen, span = marginal.encoded or marginal.values, marginal.values[-1] - marginal.values[0]
+            if span:
+                steps = span * 10**marginal.decimals / marginal.step if marginal.step else math.inf
+                counts *= 1 + steps * (2 * reach * units.scale[slot] / (seen[-1] - seen[0])).clamp(1e-300, 1)
+            slot += marginal.slots
+        return counts
 
     def _neighbours(self, queries: Tensor, beyond: float, rank: int) -> tuple[Tensor, Tensor]:
         """The distance and the row of each query's neighbour of some ``rank``, among rows further than ``beyond``."""
