@@ -1,6 +1,7 @@
 # Tables, and points with over 32 columns: a residual network, on whole rows and on small sets of columns
 version: 1
 steps: 2000
+most_passes: 150
 batch_size: 192
 real_batch_size: 256
 problems_per_step: 8

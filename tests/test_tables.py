@@ -53,6 +53,13 @@ def test_samples_have_the_tables_columns_types_values_and_empty_cells():
     assert fake.price[fake.town == "Zürich"].median() > 50 * fake.price[fake.town != "Zürich"].median()
 
 
+def test_a_small_table_gets_fewer_steps_unless_they_are_given(capsys):
+    shop(64).to_csv("shop.csv")
+    for arguments, steps in [([], 50), (["--steps", 900], 900)]:
+        assert commands.mmdgen("train", "--data", "shop.csv", "--dry-run", *arguments) == 0
+        assert f"\nsteps: {steps}\n" in capsys.readouterr().out
+
+
 def test_a_label_column_from_the_command_line_in_and_out(capsys):
     shop().to_csv("shop.csv")
     for steps in (2, 3):

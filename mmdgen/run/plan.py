@@ -1,5 +1,6 @@
 """Deciding what a call will do: which data, which folder, which settings, and whether it resumes."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ import torch
 
 from mmdgen.data import DataModule, TableDataModule
 from mmdgen.data.sources import open_source, source_name
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, require_positive
 from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
 from mmdgen.run.folder import RunFolder
@@ -108,7 +109,11 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
         resolved = resolve_new(
             request, request.preset or default_preset(kind, device), kind in ("points", "table"), names
         )
-        check_limits(resolved.plain)
+        check_limits(plain := resolved.plain)
+        if plain["most_passes"] and plain["steps"] and not request.gives_length:
+            require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
+            steps = math.ceil(plain["most_passes"] * len(data.samples.values) / plain["batch_size"])
+            plain["steps"] = min(plain["steps"], steps)
         return Plan(name, data, folder, device, resolved, None, None)
 
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None

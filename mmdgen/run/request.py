@@ -46,6 +46,11 @@ class Request:
         """Whether the file is a run's own config, which no preset may add to."""
         return is_whole(self.file | {"preset": self.preset})
 
+    @property
+    def gives_length(self) -> bool:
+        """Whether the user said how long to train."""
+        return any(key in layer for layer in (self.keywords, self.file) for key in ("steps", "minutes"))
+
     def get(self, key: str, default: Any = None) -> Any:
         """A setting that is needed before the others can be resolved."""
         if key in self.keywords:

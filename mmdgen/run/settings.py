@@ -12,7 +12,18 @@ from mmdgen.schedules import Schedule
 from mmdgen.training import Term
 
 MAY_CHANGE = {
-    *("version", "preset", "data", "out", "steps", "minutes", "cache_dir", "feature_cache_mb", "compile"),
+    *(
+        "version",
+        "preset",
+        "data",
+        "out",
+        "steps",
+        "minutes",
+        "most_passes",
+        "cache_dir",
+        "feature_cache_mb",
+        "compile",
+    ),
     *("device", "trainer", "report_every", "save_every_seconds", "score_network", "allow_copies"),
 }
 """These may differ when a run resumes. The data is compared by its contents, not by its path."""
@@ -50,6 +61,7 @@ class Settings:
 
     steps: int | None = None
     minutes: float | None = None
+    most_passes: float | None = None
     seed: int = 0
     init: str | None = None
     conditional: bool | None = None
