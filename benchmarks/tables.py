@@ -30,6 +30,7 @@ NAMED = {
     "wage": ("ISLP", "data/Wage.csv"),
     "credit": ("ISLP", "data/Credit.csv"),
     "college": ("ISLP", "data/College.csv"),
+    "juice": ("ISLP", "data/OJ.csv"),
 }
 
 
