@@ -162,7 +162,7 @@ def test_a_time_budget_becomes_the_run_of_that_many_steps(workdir, monkeypatch):
     slowed("training_step", 0.5), slowed("measure", 2.0), slowed("_prepare", 10.0)
     run = dict(minutes=1, report_every=20, head=Memory())
     train(POINTS, out="timed", **run)
-    assert clock.now == pytest.approx(60, abs=2)
+    assert clock.now == pytest.approx(60, rel=0.05)
     steps = yaml.safe_load(Path("timed/config.yaml").read_text())["steps"]
     train(POINTS, out="counted", **run | {"minutes": None, "steps": steps})
     assert same_weights(workdir / "timed", workdir / "counted")

@@ -1,6 +1,8 @@
 """Settings for a process that runs one command and ends."""
 
+import atexit
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -12,6 +14,11 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(-1, 2**28)  # M_TRIM_THRESHOLD
         ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+
+
+def exit_quickly() -> None:
+    """At exit, Python would spend a second collecting the objects of torch and Lightning."""
+    atexit.register(gc.freeze)
 
 
 def escape_what_cannot_be_printed() -> None:

@@ -5,13 +5,13 @@ The number is then fixed, so the run is the one that ``steps`` would have given,
 
 import copy
 import time
+from collections.abc import Callable
 from typing import Any
 
 import lightning
 import torch
 
 from mmdgen.run.monitor import Monitor
-from mmdgen.training import FlowModule
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.state import load_growing
 
@@ -48,22 +48,28 @@ class Rehearsal(lightning.Callback):
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         step = (_now(pl_module.device) - self._start) / (trainer.global_step - self._first)
-        report, check = self._time_a_report_and_a_check(pl_module)
+        _ = pl_module.feed.measured, self.monitor.guard.finder.by_chance  # these are found only once
+        report, check, export = (
+            _seconds(job, pl_module.device)
+            for job in (
+                lambda: self.monitor.look(pl_module),
+                lambda: self.monitor.guard.examine(pl_module),
+                lambda: pl_module.model,
+            )
+        )
         load_growing(pl_module, self._state)
         pl_module.draws.pairing.regression = True
-        left = self.deadline - time.monotonic() - 2 * (report + check)  # one of each at each end
+        # A report and a check come at each end, and the plot of the history costs about another report.
+        left = self.deadline - time.monotonic() - 3 * report - 2 * check - export
         between_checks = self.monitor.guard.interval(pl_module, int(left / step))
         steps = max(1, int(left / (step + report / self.monitor.every + check / between_checks)))
         self.steps = Ranks(trainer.global_rank, trainer.world_size).from_first(steps)
 
-    def _time_a_report_and_a_check(self, module: FlowModule) -> tuple[float, float]:
-        finder = self.monitor.guard.finder
-        _ = module.feed.measured, finder.by_chance  # these are found only once
-        start = _now(module.device)
-        self.monitor.look(module)
-        looked = _now(module.device)
-        finder.examine(module.model)
-        return looked - start, _now(module.device) - looked
+
+def _seconds(job: Callable[[], object], device: torch.device) -> float:
+    start = _now(device)
+    job()
+    return _now(device) - start
 
 
 def _now(device: torch.device) -> float:

@@ -67,22 +67,25 @@ class Guard(lightning.Callback):
         rows = min(count for count in np.bincount(classes) if count) * max(1, len(data.domain.classes))
         return int(max(_SOONEST, min(_SIGHTINGS * rows // module.batch_size, total // _CHECKS)))
 
+    def examine(self, module: FlowModule) -> Finding:
+        return self.finder.examine(module.model_of(module.averaged, rough=True))
+
     def check(self, module: FlowModule, step: int) -> None:
         """Examine the averaged generator as it is at ``step``."""
-        self.latest, self.checked_step = self.finder.examine(module.model), step
+        self.latest, self.checked_step = self.examine(module), step
         if not self.latest.is_copying:
             self.clean_step, self._clean = step, copy.deepcopy(module.averaged.state_dict())
 
-    def model(self, module: FlowModule, finding: Finding | None = None) -> Model | None:
+    def model(self, module: FlowModule, finding: Finding | None = None, rough: bool = False) -> Model | None:
         """The model that may be shown and exported, given a ``finding`` or else the latest. None if there is none."""
         finding = finding or self.latest
         if self.allow_copies or finding is None or not finding.is_copying:
-            return module.model
+            return module.model_of(module.averaged, rough=True) if rough else module.model
         if not self._clean:
             return None
         generator = copy.deepcopy(module.averaged)
         generator.load_state_dict(self._clean)
-        return module.model_of(generator)
+        return module.model_of(generator, rough)
 
     def verdict(self, finding: Finding) -> str:
         """What to tell the user about the generator as it ended."""

@@ -76,10 +76,10 @@ class Monitor(lightning.Callback):
 
     def look(self, module: FlowModule) -> tuple[Row, Image.Image]:
         """The measurements and the picture of a report."""
-        model, feed, found = module.model, module.feed, module.measure()
+        feed, found = module.feed, module.measure()
         if self.scorer and module.global_step and module.trainer.is_global_zero:
-            found |= self.scorer(model)
-        model = self.guard.model(module) or model
+            found |= self.scorer(module.model)
+        model = self.guard.model(module, rough=True) or module.model
         if model.domain.is_images:
             return found, model.picture()
         real = feed.data.point_rows(feed.measured_rows)

@@ -142,9 +142,7 @@ class _Run:
     def _export(self, step: int) -> tuple[bool, str]:
         """Write the model that may be shared. Returns whether there is one, and what was found about copies."""
         guard = self.guard
-        finding = (
-            guard.latest if guard.checked_step == step and guard.latest else guard.finder.examine(self.module.model)
-        )
+        finding = guard.latest if guard.checked_step == step and guard.latest else guard.examine(self.module)
         model = guard.model(self.module, finding)
         if self.trainer.is_global_zero:
             self.saver.export(model)

@@ -13,13 +13,16 @@ _FEWEST, _MOST, _MOST_NUMBERS = 20_000, 200_000, 4_000_000
 
 
 @torch.no_grad()
-def calibrated(model: Model) -> Domain:
-    """The model's domain, with the outputs of each marginal measured. It depends on the weights alone."""
+def calibrated(model: Model, rough: bool = False) -> Domain:
+    """The model's domain, with the outputs of each marginal measured. It depends on the weights alone.
+
+    A ``rough`` measurement is quicker, and does not resolve the farthest tails.
+    """
     domain = model.domain
     mapped = [marginal for marginal in domain.marginals if not marginal.clipped]
     if not mapped:
         return domain
-    rarest = min(_rarest(marginal) for marginal in mapped)
+    rarest = 1.0 if rough else min(_rarest(marginal) for marginal in mapped)
     count = int(min(max(_FEWEST, 16 / rarest), _MOST, max(_FEWEST / 4, _MOST_NUMBERS / domain.shape[0])))
     weight, batches = next(model.parameters()), model.inputs(count, seed=0)
     with model.evaluating():

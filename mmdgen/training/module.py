@@ -147,8 +147,8 @@ class FlowModule(lightning.LightningModule):
             self._model.append(self.model_of(self.averaged))
         return self._model[0]
 
-    def model_of(self, generator: nn.Module) -> Model:
-        """A generator for this module's data, with its quantiles mapped onto the data's."""
+    def model_of(self, generator: nn.Module, rough: bool = False) -> Model:
+        """A generator for this module's data, with its quantiles mapped onto the data's, perhaps only roughly."""
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = Model(generator, self.domain, sorted(self.trained_on))
@@ -156,7 +156,7 @@ class FlowModule(lightning.LightningModule):
         if self.domain.condition_mean and conditions is None:
             return model
         model.usual_conditions = conditions
-        model.domain = calibrated(model)
+        model.domain = calibrated(model, rough)
         model.domain.prepare()
         return model
 
