@@ -19,7 +19,7 @@ class Display:
     def start(self, step: int, total: int) -> None:
         """Begin to count steps."""
 
-    def advance(self, step: int) -> None:
+    def advance(self, step: int, total: int) -> None:
         """Count up to ``step``."""
 
     def report(self, status: str, picture: Image.Image) -> None:
@@ -44,8 +44,8 @@ class _Log(Display):
     def start(self, step: int, total: int) -> None:
         self.bar.reset(self.task, total=total, completed=step)
 
-    def advance(self, step: int) -> None:
-        self.bar.update(self.task, completed=step)
+    def advance(self, step: int, total: int) -> None:
+        self.bar.update(self.task, completed=step, total=total)
 
     def report(self, status: str, picture: Image.Image) -> None:
         self.say(self._summary(status))
@@ -84,8 +84,8 @@ class _Notebook(_Log):
         self.line: Any = display(self._markup(), raw=True, display_id=True)
         self.picture: Any = display({"text/plain": ""}, raw=True, display_id=True)
 
-    def advance(self, step: int) -> None:
-        super().advance(step)
+    def advance(self, step: int, total: int) -> None:
+        super().advance(step, total)
         if self.bar.get_time() - self.shown_at > 0.5:
             self._refresh()
 

@@ -160,18 +160,31 @@ def test_a_time_budget_becomes_the_run_of_that_many_steps(workdir, monkeypatch):
         monkeypatch.setattr(mmdgen.training.FlowModule, name, method)
 
     slowed("training_step", 0.5), slowed("measure", 2.0), slowed("_prepare", 10.0)
-    run = dict(minutes=1, report_every=20, head=Memory())
+    run = dict(minutes=2, report_every=20, head=Memory())
     train(POINTS, out="timed", **run)
-    assert clock.now == pytest.approx(60, rel=0.05)
+    assert clock.now == pytest.approx(120, rel=0.05)
     steps = yaml.safe_load(Path("timed/config.yaml").read_text())["steps"]
     train(POINTS, out="counted", **run | {"minutes": None, "steps": steps})
     assert same_weights(workdir / "timed", workdir / "counted")
     with pytest.raises(mmdgen.Interrupted):
         train(POINTS, out="parts", trainer={"callbacks": [Interrupt(9)]}, **run)
+
+    class SlowerThanRehearsed(lightning.Callback):
+        def on_train_batch_start(self, *args):
+            clock.now += 0.3
+
+    clock.now = 0.0
+    train(POINTS, out="corrected", trainer={"callbacks": [SlowerThanRehearsed()]}, **run)
+    assert clock.now == pytest.approx(120, rel=0.05)
+    assert (
+        yaml.safe_load(Path("corrected/config.yaml").read_text())["steps"]
+        == torch.load("corrected/last.ckpt")["global_step"]
+        < steps
+    )
     slowed("training_step", 5.0)  # the stored number stands, however slow the machine is now
     train(POINTS, out="parts", **run)
     assert same_weights(workdir / "timed", workdir / "parts")
-    train(POINTS, out="parts", **run | {"minutes": 10})
+    train(POINTS, out="parts", **run | {"minutes": 20})
     assert torch.load("parts/last.ckpt")["global_step"] > steps
 
 

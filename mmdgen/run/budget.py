@@ -1,6 +1,6 @@
-"""Turning a time budget into a number of steps, by a short rehearsal that leaves no trace.
+"""Turning a time budget into a number of steps: by a short rehearsal that leaves no trace, and one early correction.
 
-The number is then fixed, so the run is the one that ``steps`` would have given, and resumes as exactly.
+The number is then fixed and stored, so the run resumes as exactly as any other.
 """
 
 import copy
@@ -28,6 +28,7 @@ class Rehearsal(lightning.Callback):
 
     Attributes:
         steps: How many steps, and their reports, would end at ``deadline`` on `time.monotonic`.
+        last_step_by: When they must be over for that.
     """
 
     def __init__(self, deadline: float, monitor: Monitor) -> None:
@@ -60,10 +61,43 @@ class Rehearsal(lightning.Callback):
         load_growing(pl_module, self._state)
         pl_module.draws.pairing.regression = True
         # A report and a check come at each end, and the plot of the history costs about another report.
-        left = self.deadline - time.monotonic() - 3 * report - 2 * check - export
+        self.last_step_by = self.deadline - 2 * report - check - export
+        left = self.last_step_by - time.monotonic() - report - check
         between_checks = self.monitor.guard.interval(pl_module, int(left / step))
         steps = max(1, int(left / (step + report / self.monitor.every + check / between_checks)))
         self.steps = Ranks(trainer.global_rank, trainer.world_size).from_first(steps)
+
+
+class Correction(lightning.Callback):
+    """Changes the total once, a third of the way through, if the run's own pace would miss the time by over ``slack``.
+
+    Args:
+        store: Writes down the new total, and saves.
+    """
+
+    def __init__(self, last_step_by: float, slack: float, store: Callable[[int], None]) -> None:
+        self.last_step_by, self.slack, self.store = last_step_by, slack, store
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        done, left = trainer.global_step, trainer.max_steps - trainer.global_step
+        self._first, self._last = (
+            done + left // 15 + 1,
+            done + left // 3,
+        )  # the first steps of a paired start are faster
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
+        step = trainer.global_step
+        if step == self._first:
+            self._start = _now(pl_module.device)
+        elif step == self._last > self._first:
+            now = _now(pl_module.device)
+            pace = (now - self._start) / (step - self._first)
+            total = step + max(1, int((self.last_step_by - now) / pace))
+            total = total if abs(total - trainer.max_steps) * pace > self.slack else trainer.max_steps
+            total = Ranks(trainer.global_rank, trainer.world_size).from_first(total)
+            if total != trainer.max_steps:
+                trainer.fit_loop.epoch_loop.max_steps = total
+                self.store(total)
 
 
 def _seconds(job: Callable[[], object], device: torch.device) -> float:

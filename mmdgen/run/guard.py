@@ -31,7 +31,7 @@ class Guard(lightning.Callback):
     def __init__(self, finder: CopyFinder, allow_copies: bool) -> None:
         self.finder, self.allow_copies = finder, allow_copies
         self.latest: Finding | None = None
-        self.checked_step = self.clean_step = 0
+        self.checked_step = self.clean_step = self._total = self._every = 0
         self._clean: dict[str, Tensor] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -49,13 +49,14 @@ class Guard(lightning.Callback):
         self._clean = state_dict["clean"]
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self.every = self.interval(pl_module, trainer.max_steps)
         if self.clean_step == trainer.global_step > 0:
             self._clean = copy.deepcopy(pl_module.averaged.state_dict())
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
         step, total = trainer.global_step, trainer.max_steps
-        if self.latest is None or step % self.every == 0 or step == total:
+        if total != self._total:
+            self._total, self._every = total, self.interval(pl_module, total)
+        if self.latest is None or step % self._every == 0 or step == total:
             self.check(pl_module, step)
         if step == total == self.clean_step:
             self._clean = {}  # the checkpoint has these weights already

@@ -64,7 +64,7 @@ class Monitor(lightning.Callback):
             _log_settings(logger, self.settings, self.history[-1])
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, outputs: Any, *args: Any) -> None:
-        self.display.advance(trainer.global_step)
+        self.display.advance(trainer.global_step, trainer.max_steps)
         if trainer.global_step % self.every == 0 or trainer.global_step == trainer.max_steps:
             self._report(trainer, pl_module, {"loss": outputs["loss"].item() / trainer.world_size})
 

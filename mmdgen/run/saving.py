@@ -64,10 +64,10 @@ class Saver(lightning.Callback):
         if stop and trainer.global_step < trainer.max_steps:
             self.signal, trainer.should_stop = stop, True
         elif due:
-            self._save(trainer, pl_module, final=False)
+            self.save(trainer, pl_module, final=False)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self._save(trainer, pl_module, final=True)
+        self.save(trainer, pl_module, final=True)
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["mmdgen_data"] = self.fingerprint
@@ -77,7 +77,7 @@ class Saver(lightning.Callback):
         torch.distributed.all_reduce(votes, torch.distributed.ReduceOp.MAX)
         return int(votes[0]), bool(votes[1])
 
-    def _save(self, trainer: lightning.Trainer, module: FlowModule, final: bool) -> None:
+    def save(self, trainer: lightning.Trainer, module: FlowModule, final: bool) -> None:
         weights = (*module.generator.state_dict().values(), *module.averaged.state_dict().values())
         if not all(tensor.isfinite().all() for tensor in weights):
             raise TrainingError("the generator is no longer finite, so the last checkpoint was kept. Lower --lr.")

@@ -26,6 +26,8 @@ from mmdgen.run.process import Signals, borrowed_process
 from mmdgen.run.saving import Checkpoints, Saver
 from mmdgen.training import FlowModule
 
+_SLACK = 0.03  # of a time budget
+
 
 def train(data: "Source | None" = None, *, progress: bool = True, **settings: Any) -> Model:
     """Train a generator as ``mmdgen train`` does, with the same presets and run folder. The same call resumes.
@@ -66,6 +68,7 @@ class _Run:
             with_labels=self.data.by_class or bool(self.data.units.condition_mean)
         )
         plan.check_same_data(fingerprint, self.data.samples.corrected)
+        self.corrections: list[budget.Correction] = []
         self.checkpoints = Checkpoints(plan.checkpoint)
         self.logger = trainers.build_logger(self.chosen.trainer, self.folder)
         self.trainer = self._trainer(budget.ENDLESS, self.chosen.trainer.callbacks)
@@ -109,10 +112,20 @@ class _Run:
     def _steps_until(self, deadline: float) -> int:
         rehearsal = budget.Rehearsal(deadline, self.monitor)
         self._fit(self._trainer(budget.ENDLESS, [rehearsal]))
+        self.corrections = [
+            budget.Correction(rehearsal.last_step_by, _SLACK * 60 * self.plain["minutes"], self._store_steps)
+        ]
         return rehearsal.steps
 
+    def _store_steps(self, steps: int) -> None:
+        self.plain["steps"] = steps
+        self.display.say(f"at this pace, {steps:,} steps fit")
+        if self.trainer.is_global_zero:
+            self.folder.write_config(self.plain)
+        self.saver.save(self.trainer, self.module, final=False)
+
     def _train(self) -> int:
-        callbacks = [*self.chosen.trainer.callbacks, self.guard, self.monitor, self.saver]
+        callbacks = [*self.chosen.trainer.callbacks, self.guard, self.monitor, *self.corrections, self.saver]
         self.trainer = self._trainer(self.plain["steps"], callbacks, self.logger)
         self._fit(self.trainer)
         step = self.trainer.global_step
