@@ -27,12 +27,12 @@ def now(device: torch.device) -> float:
 
 
 class Bare:
-    """The same networks, features and head, with no framework, seeding, schedule or check."""
+    """The same networks, features, head and optimiser, with no framework, seeding, schedule or check."""
 
     def __init__(self, module: FlowModule, precision: str) -> None:
         self.module, self.dtype = module, PRECISIONS[precision]
         self.generator, self.averaged = copy.deepcopy(module.generator), copy.deepcopy(module.averaged)
-        self.optimizer = torch.optim.Adam(self.generator.parameters(), 1e-5, fused=True)
+        self.optimizer = module.optimiser.build(self.generator)
         self.objective = copy.deepcopy(module.objective)
         self.parts: dict[str, float] = defaultdict(float)
 
