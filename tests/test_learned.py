@@ -46,3 +46,10 @@ def test_it_trains_as_one_setting_and_resumes_exactly(workdir):
     assert not torch.equal(
         halfway, torch.load("parts/last.ckpt")["state_dict"]["objective.flows.0.head.network.0.weight"]
     )
+
+
+def test_its_lazy_network_trains_within_a_time_budget(workdir):
+    mmdgen.train(np.random.default_rng(0).random((200, 2)), head="learned", minutes=0.05, batch_size=32, out="run")
+    state = torch.load("run/last.ckpt")["state_dict"]
+    assert state["objective.flows.0.head.network.0.weight"].shape == (64, 2)
+    assert state["objective.flows.0.head.scale"] > 0

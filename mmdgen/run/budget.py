@@ -10,6 +10,7 @@ from typing import Any
 
 import lightning
 import torch
+from torch.nn.parameter import is_lazy
 
 from mmdgen.run.monitor import Monitor
 from mmdgen.training.ranks import Ranks
@@ -58,7 +59,10 @@ class Rehearsal(lightning.Callback):
                 lambda: pl_module.model,
             )
         )
-        load_growing(pl_module, self._state)
+        # A lazy layer had no weights to go back to, so it keeps those that it has now.
+        now = pl_module.state_dict()
+        earlier = {name: now[name] if is_lazy(value) else value for name, value in self._state.items()}
+        load_growing(pl_module, earlier)
         pl_module.draws.pairing.regression = True
         # A report and a check come at each end, and the plot of the history costs about another report.
         self.last_step_by = self.deadline - 2 * report - check - export
