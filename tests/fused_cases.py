@@ -1,5 +1,7 @@
 """Checks of the Triton path. `test_fused.py` runs them on a GPU, and on the CPU under Triton's interpreter."""
 
+from unittest import mock
+
 import numpy as np
 import reference as ref
 import torch
@@ -8,7 +10,10 @@ from profiles import TRACEABLE, Custom
 from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums import dispatch, fused
 
+BY_PRODUCTS = mock.patch.object(fused, "_FEW_PAIRS", 0)  # however small the problem
 
+
+@BY_PRODUCTS
 def check_shapes(device):
     for dim, n, m, skip_own in [(1, 5, 9, False), (3, 20, 21, True), (20, 70, 150, True), (150, 9, 70, False)]:
         z, points = (sample + 100 for sample in ref.samples(dim, n, m, batch=(2,), device=device))
@@ -20,6 +25,30 @@ def check_shapes(device):
             assert ref.error(out[1], expected) < 1e-5, (dim, name)
 
 
+@BY_PRODUCTS
+@mock.patch.object(fused, "_STORED_PAIRS", 1)
+def check_queries_in_pieces(device):
+    z, points = ref.samples(130, 140, 141, device=device)
+    points[135] = z[135] + 1e-3  # it would dominate if it were not skipped
+    points[0] = z[139] + 1e-5
+    (out,) = fused.gradients([Laplace(0.2)], z[None], points[None], torch.ones(1, 1, 141, device=device), True)
+    expected = (ref.pair_gradients("laplace", 0.2, z, points) * (1 - np.eye(140, 141))[..., None]).sum(1)
+    assert ref.error(out[0], expected) < 1e-5
+
+
+def check_small_problems_and_values(device):
+    for dim, n, m, skip_own in [(2, 5, 140, False), (784, 4, 12, True)]:
+        z, points = ref.samples(dim, n, m, device=device)
+        weights = torch.rand(m, device=device)
+        job = [Laplace(0.7)], z[None], points[None], weights[None, None], skip_own
+        mask = (1 - skip_own * np.eye(n, m)) * ref.array(weights)
+        values = np.exp(-np.linalg.norm(ref.array(z)[:, None] - ref.array(points), axis=-1) / 0.7)
+        gradients = ref.pair_gradients("laplace", 0.7, z, points)
+        assert ref.error(fused.values(*job)[0, 0], (values * mask).sum(1)) < 1e-5
+        assert ref.error(fused.gradients(*job)[0, 0], (gradients * mask[..., None]).sum(1)) < 1e-5
+
+
+@BY_PRODUCTS
 def check_near_and_coincident_pairs(device):
     z, points = ref.samples(20, 10, 30, device=device)
     points[0], points[1] = z[0], z[1] + 1e-5
@@ -27,6 +56,7 @@ def check_near_and_coincident_pairs(device):
     assert ref.error(out[0], ref.pair_gradients("laplace", 1.0, z, points).sum(1)) < 1e-5
 
 
+@BY_PRODUCTS
 def check_custom_profiles(device):
     z, points = ref.samples(12, 10, 30, device=device)
     for name, profile in TRACEABLE.items():
@@ -40,7 +70,7 @@ def check_first_use(device):
     dispatch._check_fused(torch.device(device))
 
 
-CHECKS = [check_shapes, check_near_and_coincident_pairs, check_custom_profiles, check_first_use]
+CHECKS = [check for name, check in dict(globals()).items() if name.startswith("check_")]
 
 if __name__ == "__main__":
     torch.manual_seed(0)

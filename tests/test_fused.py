@@ -16,13 +16,13 @@ triton = pytest.importorskip("triton")
 
 
 def source_of(kernel):
-    return fused.slope_source(trace(kernel, torch.float32, slope=True), 1e-22)
+    return fused.source_of(trace(kernel, torch.float32, slope=True), 1e-22, 2.0)
 
 
 def test_under_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}  # Triton reads this when it is imported
     done = subprocess.run([sys.executable, fused_cases.__file__], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == "4 checks done", done.stderr
+    assert done.stdout.strip() == "6 checks done", done.stderr
 
 
 @pytest.mark.gpu
@@ -32,27 +32,36 @@ def test_on_a_gpu(check):
 
 
 @pytest.mark.parametrize(
-    "program, dim", [("by_differences", 2), ("by_differences", 64), ("by_products", 64), ("by_products", 384)]
+    "program, dim, capability",
+    [
+        ("by_differences", 2, 90),
+        ("by_differences", 2352, 75),
+        ("by_products", 64, 90),
+        ("by_products", 2048, 90),
+        ("inner_products", 2048, 90),
+    ],
 )
-def test_compiles_for_hopper(program, dim, tmp_path, monkeypatch):
+def test_compiles_for_hopper_and_turing(program, dim, capability, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
     from mmdgen.sums import triton_kernels
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     function, (source, constants) = getattr(triton_kernels, program), source_of(Matern() + Laplace())
-    tiling = (fused.product_tiling if program == "by_products" else fused.difference_tiling)(dim)
-    known = tiling | {"SLOPE": triton_kernels.compile_slope(source), "SKIP_OWN": True, "REDO": dim > 8}
+    tiling = (fused.difference_tiling if program == "by_differences" else fused.product_tiling)(dim)
+    known = tiling | {"FORMULA": triton_kernels.compile_formula(source), "SKIP_OWN": True, "REDO": dim > 8}
+    known |= {"VALUES": dim == 2, "SIDE": fused.SQUARE}
     known = {k: v for k, v in (known | {"DIM": dim, "NEAR": 0.01}).items() if k in function.arg_names}
-    types = dict.fromkeys(["queries", "count", "span", "z_padded", "p_padded"], "i32")
+    types = dict.fromkeys(["first", "queries", "count", "span", "z_padded", "p_padded"], "i32")
     types |= dict.fromkeys(["z_high", "z_low", "p_high", "p_low"], "*fp16") | dict.fromkeys(known, "constexpr")
     types |= {"near": "*i8", "constants": ("fp32",) * len(constants)}
     signature = {name: types.get(name, "*fp32") for name in function.arg_names}
     options = {key: value for key, value in tiling.items() if key.startswith("num_")}
-    compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), GPUTarget("cuda", 90, 32), options)
+    target = GPUTarget("cuda", capability, 32)
+    compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), target, options)
     assert compiled.metadata.shared < 99 * 1024  # what the smallest supported GPUs have
-    assert ".target sm_90" in compiled.asm["ptx"]
-    assert ("wgmma" in compiled.asm["ptx"]) == (program == "by_products")
+    assert f".target sm_{capability}" in compiled.asm["ptx"]
+    assert ("wgmma" in compiled.asm["ptx"]) == (program != "by_differences")
 
 
 def test_a_new_bandwidth_compiles_nothing():
@@ -75,6 +84,7 @@ def no_compiler(*job, **options):
 )
 def test_a_fused_path_that_fails_or_differs_steps_aside_with_one_message(program, reason, monkeypatch, request):
     monkeypatch.setattr(fused, "wins", lambda *_: True)
+    monkeypatch.setattr(fused, "values", tiled.values)
     monkeypatch.setattr(fused, "gradients", program)
     request.addfinalizer(dispatch._fused_works.cache_clear)
     dispatch._fused_works.cache_clear()
@@ -89,7 +99,32 @@ def test_a_fused_path_that_fails_or_differs_steps_aside_with_one_message(program
         assert ref.error(gradient, ref.pair_gradients("laplace", 1.0, z, points).sum(1)) < 1e-5
 
 
-def test_it_is_chosen_only_on_a_gpu_in_float32(device):
-    z = torch.zeros(1, 4, 64, device=device)
-    assert fused.wins([Gaussian()], z) == (device == "cuda")
-    assert not fused.wins([Gaussian()], z.double())
+class OnAGpu:
+    """The little that the choice reads of a tensor."""
+
+    is_cuda, device = True, torch.device("cuda")
+
+    def __init__(self, *shape, dtype=torch.float32):
+        self.shape, self.dtype, self.numel = shape, dtype, torch.Size(shape).numel
+
+
+@pytest.mark.parametrize(
+    "capability, count, dim, gradients, values",
+    [
+        ((9, 0), 96, 2352, True, True),  # a problem of the images-gpu preset
+        ((7, 5), 96, 2352, True, True),
+        ((9, 0), 4096, 2, True, True),
+        ((9, 0), 4096, 2048, True, False),
+        ((7, 5), 4096, 64, False, False),
+        ((9, 0), 96, 12288, False, False),
+        ((6, 1), 96, 2, False, False),
+    ],
+)
+def test_where_it_is_chosen(capability, count, dim, gradients, values, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    for name in ("has_triton", "has_products"):
+        monkeypatch.setattr(fused, name, getattr(fused, name).__wrapped__)  # without its cache
+    z = OnAGpu(16, count, dim)
+    assert [fused.wins([Gaussian()], z, z, gradient) for gradient in (True, False)] == [gradients, values]
+    for other in OnAGpu(16, count, dim, dtype=torch.float64), torch.empty(1, count, dim):
+        assert not fused.wins([Gaussian()], other, other)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,21 +63,24 @@ def run(job: Job, pairs: int | None = None) -> Sums:
         except native.CompileError as error:
             _step_aside("compiled CPU", str(error))
     with torch.no_grad(), full_precision(job.z.device):
-        if fused.wins(job.kernels, job.z) and _fused_works(job.z.device):
-            return _in_passes(job, fused.gradients)
-        return _in_passes(job, tiled.gradients)
+        return _in_passes(job)
 
 
-def _in_passes(job: Job, gradients: Callable[..., Tensor]) -> Sums:
+def _in_passes(job: Job) -> Sums:
     """Answer with one pass over the pairs for each thing that is wanted."""
 
+    def one_pass(job: Job, gradient: bool) -> Tensor:
+        is_fused = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
+        path: Any = fused if is_fused else tiled
+        return (path.gradients if gradient else path.values)(job.kernels, job.z, job.points, job.weights, job.skip_own)
+
     def by_queries(job: Job) -> Tensor:
-        found = gradients(job.kernels, job.z, job.points, job.weights, job.skip_own)
+        found = one_pass(job, gradient=True)
         return found if job.outer is None else found.mul_(job.outer[..., None])
 
     nothing = job.z.new_empty(0)
     return Sums(
-        tiled.values(job.kernels, job.z, job.points, job.weights, job.skip_own) if job.values else nothing,
+        one_pass(job, gradient=False) if job.values else nothing,
         by_queries(job) if job.by_z else nothing,
         by_queries(job.swapped()) if job.by_points else nothing,
     )
@@ -111,15 +115,18 @@ def _step_aside(path: str, reason: str) -> None:
 def _check_fused(device: torch.device) -> None:
     """Compare each Triton program with the tiled path in float64, leaving torch's random state alone."""
     rng = torch.Generator().manual_seed(0)
-    for dim in (2, 24):  # by differences, and by products
+    checks = [(tiled.values, fused.values, 2, 20), (tiled.gradients, fused.gradients, 2, 20)]
+    if fused.has_products(device):  # in one program, and with stored inner products
+        checks += [(tiled.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
+    for reference, program, dim, queries in checks:
         points = torch.randn(2, 150, dim, generator=rng, dtype=torch.float32, device="cpu") / dim**0.5
         weights = torch.randn(1, 2, 150, generator=rng, dtype=torch.float32, device="cpu")
         points[0, -1] = points[0, 0] + 1e-4  # a near pair, whose block is redone by differences
-        inputs, kernel = (points[:, :70], points, weights), Gaussian(0.7) + Laplace(0.5)
+        inputs, kernel = (points[:, :queries], points, weights), Gaussian(0.7) + Laplace(0.5)
         z, points, weights = (tensor.double() for tensor in inputs)
-        expected = tiled.gradients([kernel], z, points, weights, skip_own=True)
+        expected = reference([kernel], z, points, weights, skip_own=True)
         z, points, weights = (tensor.to(device) for tensor in inputs)
-        found = fused.gradients([kernel], z, points, weights, skip_own=True).cpu()
+        found = program([kernel], z, points, weights, skip_own=True).cpu()
         error = (found - expected).norm() / expected.norm()
         if not error < 1e-4:
             raise ArithmeticError(f"in {dim} dimensions its relative error is {error:.1e}.")

@@ -1,7 +1,8 @@
 """The Triton programs of the fused path. Only `mmdgen.sums.fused` imports this file.
 
 Each program owns a block of queries in one problem and one span of its points, and writes that
-span's share of the gradient. ``SLOPE(s, constants)`` is the kernel's traced slope.
+span's share of the gradient. ``FORMULA(s, constants)`` is the kernel's traced slope, or its value.
+With ``SKIP_OWN``, query ``i`` ignores point ``first + i``.
 """
 # mypy: ignore-errors
 
@@ -13,22 +14,25 @@ import triton.language as tl
 
 
 @functools.cache
-def compile_slope(source: str) -> triton.JITFunction:
-    """Turn the source of a function named ``slope`` into a Triton function."""
-    name = f"<mmdgen slope {hash(source)}>"
+def compile_formula(source: str) -> triton.JITFunction:
+    """Turn the source of a function named ``formula`` into a Triton function."""
+    name = f"<mmdgen formula {hash(source)}>"
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # Triton reads source
     scope = {"tl": tl, "__name__": __name__}
     exec(compile(source, name, "exec"), scope)
-    return triton.jit(scope["slope"])
+    return triton.jit(scope["formula"])
 
 
 @triton.jit
 def by_differences(
-    z, points, weights, near, out, constants, queries, count, span,
-    SLOPE: tl.constexpr, SKIP_OWN: tl.constexpr, REDO: tl.constexpr, DIM: tl.constexpr, WIDTH: tl.constexpr,
-    ROWS: tl.constexpr, UNROLL: tl.constexpr,
+    z, points, weights, near, out, constants, first, queries, count, span,
+    FORMULA: tl.constexpr, SKIP_OWN: tl.constexpr, REDO: tl.constexpr, VALUES: tl.constexpr, DIM: tl.constexpr,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, UNROLL: tl.constexpr,
 ):  # fmt: skip
-    """Takes differences directly. With ``REDO``, only for blocks that `by_products` marked ``near``."""
+    """Takes differences directly. With ``REDO``, only for blocks that `by_products` marked ``near``.
+
+    With ``VALUES``, it writes one sum for each query in place of a gradient.
+    """
     blocks = tl.cdiv(queries, ROWS)
     problem, part = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(1)
     rows, axes = tl.program_id(0) % blocks * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)
@@ -40,19 +44,22 @@ def by_differences(
     here = tl.load(z + (problem * queries + rows)[:, None] * DIM + axes[None, :], mask=inside, other=0.0)
     points += problem * count * DIM
     weights += problem * count
-    total = tl.zeros((ROWS, WIDTH), tl.float32)
+    total = tl.zeros((ROWS, 1 if VALUES else WIDTH), tl.float32)
     for start in range(part * span, tl.minimum(part * span + span, count), UNROLL):
-        chunk = tl.zeros((ROWS, WIDTH), tl.float32)  # summing in two levels keeps rounding small
+        chunk = tl.zeros_like(total)  # summing in two levels keeps rounding small
         for k in tl.static_range(UNROLL):
             j = tl.minimum(start + k, count - 1)
             difference = here - tl.load(points + j.to(tl.int64) * DIM + axes, mask=axes < DIM, other=0.0)[None, :]
             weight = tl.where(start + k < count, tl.load(weights + j), 0.0)
-            slope = SLOPE(tl.sum(difference * difference, 1), constants) * weight
+            term = FORMULA(tl.sum(difference * difference, 1), constants) * weight
             if SKIP_OWN:
-                slope = tl.where(rows == j, 0.0, slope)
-            chunk += slope[:, None] * difference
+                term = tl.where(first + rows == j, 0.0, term)
+            chunk += term[:, None] if VALUES else term[:, None] * difference
         total += chunk
-    tl.store(out + slots[:, None] * DIM + axes[None, :], total, mask=inside)
+    if VALUES:
+        tl.store(out + slots[:, None], total, mask=(rows < queries)[:, None])
+    else:
+        tl.store(out + slots[:, None] * DIM + axes[None, :], total, mask=inside)
 
 
 @triton.jit
@@ -85,13 +92,34 @@ def _product(a_high, a_low, b_high, b_low):
 
 
 @triton.jit
+def inner_products(z_high, z_low, p_high, p_low, out, z_padded, p_padded, WIDTH: tl.constexpr, SIDE: tl.constexpr):
+    """Writes a square of the products of rows from `split`. Programs are numbered by problem, row and column."""
+    across = p_padded // SIDE
+    rows = (tl.program_id(0) // across).to(tl.int64) * SIDE + tl.arange(0, SIDE)
+    columns = tl.program_id(0) % across * SIDE + tl.arange(0, SIDE)
+    problem = (tl.program_id(0) // across // (z_padded // SIDE)).to(tl.int64)
+    inner = tl.zeros((SIDE, SIDE), tl.float32)
+    for k in range(0, WIDTH, 64):
+        some = k + tl.arange(0, 64)[None, :]
+        z_at, p_at = rows[:, None] * WIDTH + some, (problem * p_padded + columns)[:, None] * WIDTH + some
+        inner += _product(
+            tl.load(z_high + z_at), tl.load(z_low + z_at),
+            tl.trans(tl.load(p_high + p_at)), tl.trans(tl.load(p_low + p_at)),
+        )  # fmt: skip
+    tl.store(out + rows[:, None] * p_padded + columns[None, :], inner)
+
+
+@triton.jit
 def by_products(
-    z_high, z_low, z_scales, p_high, p_low, p_scales, weights, near, out, constants,
-    queries, count, z_padded, p_padded, span,
-    SLOPE: tl.constexpr, SKIP_OWN: tl.constexpr, NEAR: tl.constexpr, DIM: tl.constexpr, WIDTH: tl.constexpr,
+    z_high, z_low, z_scales, p_high, p_low, p_scales, stored, weights, near, out, constants,
+    first, queries, count, z_padded, p_padded, span,
+    FORMULA: tl.constexpr, SKIP_OWN: tl.constexpr, NEAR: tl.constexpr, DIM: tl.constexpr, WIDTH: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, AXES: tl.constexpr,
 ):  # fmt: skip
-    """Two matrix products a tile, as in flash attention. Marks queries that had a pair too near for them."""
+    """Two matrix products a tile, as in flash attention. Marks queries that had a pair too near for them.
+
+    If the axes take several programs, each reads the first product from ``stored``, which `inner_products` filled.
+    """
     problem, part = (tl.program_id(0) // (z_padded // ROWS)).to(tl.int64), tl.program_id(1)
     rows = tl.program_id(0) % (z_padded // ROWS) * ROWS + tl.arange(0, ROWS)
     axes = tl.program_id(2) * AXES + tl.arange(0, AXES)
@@ -110,22 +138,16 @@ def by_products(
         if WIDTH == AXES:
             inner = _product(zh, zl, tl.trans(ph), tl.trans(pl))
         else:
-            inner = tl.zeros((ROWS, COLUMNS), tl.float32)
-            for k in range(0, WIDTH, 64):
-                some = k + tl.arange(0, 64)[None, :]
-                inner += _product(
-                    tl.load(z_high + z_at + some), tl.load(z_low + z_at + some),
-                    tl.trans(tl.load(p_high + p_at + some)), tl.trans(tl.load(p_low + p_at + some)),
-                )  # fmt: skip
+            inner = tl.load(stored + (problem * z_padded + rows)[:, None] * p_padded + columns[None, :])
         p_scale = tl.load(p_scales + problem * p_padded + columns)
         p_norm = (p_scale * 1024) * (p_scale * 1024)
         sq_dist = z_norm[:, None] + (p_norm[None, :] - (2 * z_scale)[:, None] * (inner * p_scale[None, :]))
         weight = tl.load(weights + problem * count + columns, mask=columns < count, other=0.0)[None, :]
         if SKIP_OWN:
-            own = rows[:, None] == tl.minimum(columns, count - 1)[None, :]
+            own = first + rows[:, None] == tl.minimum(columns, count - 1)[None, :]
             sq_dist, weight = tl.where(own, z_norm[:, None] + 1, sq_dist), tl.where(own, 0.0, weight)
         nearest = tl.minimum(nearest, tl.min(sq_dist, 1))
-        slope = SLOPE(sq_dist, constants) * weight
+        slope = FORMULA(sq_dist, constants) * weight
         mass += tl.sum(slope, 1)
         # Scale each row into float16's range. Tensor cores round towards 0, so tiles are added outside them.
         slope *= p_scale[None, :]
