@@ -18,8 +18,8 @@ from mmdgen.data import ArrayDataModule
 from mmdgen.formats.writers import _walk
 from mmdgen.heads import Whitened
 from mmdgen.nets import GrainNet, Model, Timm
+from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.nets.domain import Domain
-from mmdgen.nets.grain import doubled_convolution
 from mmdgen.training import Muon
 from mmdgen.training.muon import orthogonalise
 from mmdgen.training.pairing import Pairing, find_codes
@@ -31,6 +31,7 @@ RNG = np.random.default_rng(0)
 def test_the_short_cut_is_a_doubling_and_then_a_convolution(height, width, channels):
     x, conv = torch.randn(2, channels, height, width).double(), nn.Conv2d(channels, 3, 3, padding=1).double()
     torch.testing.assert_close(doubled_convolution(x, conv), conv(x.repeat_interleave(2, 2).repeat_interleave(2, 3)))
+    torch.testing.assert_close(narrowing_convolution(x, conv), conv(x))
 
 
 @pytest.mark.parametrize("shape, factor", [([3, 16, 16], 2), ([1, 12, 16], 4)])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
+from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
 
 MAX_DEPTH, MAX_SIDE = 64, 512
 
@@ -207,5 +208,8 @@ class PhotoNet(nn.Module):
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         x = self.project(with_labels(self.embed(latents), self.classes, labels))
-        x = self.upsample(x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2))
-        return self.out(x)[..., : self.shape[1], : self.shape[2]].float().sigmoid()
+        x, layers = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), list(self.upsample)
+        for normalise, activate, conv in zip(layers[::4], layers[1::4], layers[3::4]):
+            x = doubled_convolution(activate(normalise(x)), conv)
+        activate, conv = self.out
+        return narrowing_convolution(activate(x), conv)[..., : self.shape[1], : self.shape[2]].float().sigmoid()

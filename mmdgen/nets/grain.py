@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
+from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.nets.generators import doublings, with_labels
 
 _NARROWEST = 16
@@ -71,7 +72,8 @@ class GrainNet(nn.Module):
         for stage, noise in zip(self.stages, noises):
             x = stage(x, noise)
             maps.append(x)
-        first, *details = (out(functional.leaky_relu(x, 0.2)) for out, x in zip(self.outs, maps[-len(self.outs) :]))
+        shown = zip(maps[-len(self.outs) :], self.outs)
+        first, *details = (narrowing_convolution(functional.leaky_relu(x, 0.2), out) for x, out in shown)
         logits = first.float()
         for detail in details:
             logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
@@ -104,13 +106,3 @@ class _Stage(nn.Module):
         if self.gain is not None:
             pixels = torch.addcmul(pixels, noise.reshape(*pixels.shape[:3], 1).to(pixels), self.gain.to(pixels))
         return doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv)
-
-
-def doubled_convolution(x: Tensor, conv: nn.Conv2d) -> Tensor:
-    """A 3 x 3 convolution of ``x`` with every pixel doubled, in four ninths of the arithmetic.
-
-    Each output sees only 2 x 2 different pixels, so this is a transposed convolution with sums of the weights.
-    """
-    w = functional.pad(conv.weight, (1, 1, 1, 1))
-    w = (w[..., 1:, 1:] + w[..., :-1, 1:] + w[..., 1:, :-1] + w[..., :-1, :-1]).flip(2, 3).transpose(0, 1)
-    return functional.conv_transpose2d(x, w.contiguous(memory_format=torch.channels_last), conv.bias, 2, 1)

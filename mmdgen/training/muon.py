@@ -57,9 +57,9 @@ class Muon(torch.optim.Adam):
         taken = matrix.new_ones(()) if skipped is None else 1 - skipped.to(matrix).reshape(())
         gradient = gradient.nan_to_num(0, 0, 0)
         momentum.lerp_(gradient, (1 - beta) * taken)
-        direction = orthogonalise(gradient.lerp(momentum, beta).flatten(1))
+        direction = orthogonalise(gradient.lerp_(momentum, beta).movedim(1, -1).flatten(1))  # channels-last is a view
         size = group["lr"] * self.ratio * 0.2 * max(direction.shape) ** 0.5
-        matrix.addcmul_(direction.view(matrix.shape), taken, value=-size)
+        matrix.addcmul_(direction.view(matrix.movedim(1, -1).shape).movedim(-1, 1), taken * size, value=-1)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -67,15 +67,14 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
     The iteration runs on the smaller Gram matrix, so the long side is multiplied only twice.
     """
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalise(matrix.T).T.contiguous()
-    a, b, c = _POLYNOMIAL
+    (a, b, c), is_tall = _POLYNOMIAL, len(matrix) > matrix.shape[1]
     with full_precision(matrix.device):
         x = matrix / (matrix.norm() + 1e-12)
-        gram, product = x @ x.T, None
+        gram, product = x.T @ x if is_tall else x @ x.T, None
         for done in range(1, _ROUNDS + 1):
             factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
             factor.diagonal().add_(a)
             product = factor if product is None else factor @ product
             gram = factor @ gram @ factor if done < _ROUNDS else gram
-        return product @ x
+        assert product is not None
+        return x @ product.T if is_tall else product @ x
