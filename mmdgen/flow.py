@@ -48,11 +48,13 @@ class NoisyFlow(nn.Module):
         self.calls = 0
 
     @torch.no_grad()
-    def update(self, x: Tensor, y: Tensor, beta: float, **weights: Tensor | None) -> Tensor:
+    def update(self, x: Tensor, y: Tensor, beta: float | Tensor, **weights: Tensor | None) -> Tensor:
         """One update at a given noise level."""
         witness = self.head(x, y, **weights)
-        # Drawing into strided memory, as a batch of groups has, is several times slower.
-        offset = torch.randn_like(witness.particles, memory_format=torch.contiguous_format).mul_(beta) if beta else None
+        offset = None
+        if isinstance(beta, Tensor) or beta:  # reading a tensor would make the host wait
+            # Drawing into strided memory, as a batch of groups has, is several times slower.
+            offset = torch.randn_like(witness.particles, memory_format=torch.contiguous_format).mul_(beta)
         return torch.add(witness.particles, witness.grad_at_particles(offset), alpha=-self.step_size)
 
     def step(self, x: Tensor, y: Tensor, **weights: Tensor | None) -> Tensor:
@@ -79,7 +81,12 @@ class NoisyFlow(nn.Module):
         return x
 
     def target(
-        self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None, **weights: Tensor | None
+        self,
+        x: Tensor,
+        y: Tensor,
+        beta: float | Tensor | None = None,
+        labels: Tensor | None = None,
+        **weights: Tensor | None,
     ) -> Tensor:
         """Where ``updates`` updates take the particles.
 
@@ -94,7 +101,12 @@ class NoisyFlow(nn.Module):
         return x
 
     def loss(
-        self, x: Tensor, y: Tensor, beta: float | None = None, labels: Tensor | None = None, **weights: Tensor | None
+        self,
+        x: Tensor,
+        y: Tensor,
+        beta: float | Tensor | None = None,
+        labels: Tensor | None = None,
+        **weights: Tensor | None,
     ) -> Tensor:
         """``mean |x - target|²``, with the target detached. It is a step of training, so it implies `many_calls`.
 
@@ -152,6 +164,6 @@ class DiffusionFlow(NoisyFlow):
     """
 
     @torch.no_grad()
-    def update(self, x: Tensor, y: Tensor, beta: float, **weights: Tensor | None) -> Tensor:
+    def update(self, x: Tensor, y: Tensor, beta: float | Tensor, **weights: Tensor | None) -> Tensor:
         moved = super().update(x, y, 0.0, **weights)
         return moved + beta * torch.randn_like(moved)

@@ -68,8 +68,8 @@ class Whitened(Head):
         mean = torch.stack([self.features(part).sum(0) for part in _chunks(points)]).sum(0) / len(points)
         share = (1 / (self.observed + 1)).clamp_min(1 - self.decay)  # at first, a plain average
         finite = mean.isfinite().all()  # one bad step must not spoil all later ones
-        self.running_mean = torch.where(finite, self.running_mean.lerp(mean, share), self.running_mean)
-        self.observed = self.observed + finite
+        self.running_mean.copy_(torch.where(finite, self.running_mean.lerp(mean, share), self.running_mean))
+        self.observed.add_(finite)
 
     def features(self, z: Tensor) -> Tensor:
         """``phi`` at points ``(..., d)``."""

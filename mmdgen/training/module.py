@@ -23,9 +23,9 @@ from mmdgen.nets import Model, Pixels
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
-from mmdgen.training import progress
+from mmdgen.training import progress, replay
 from mmdgen.training.calibration import calibrated
-from mmdgen.training.draws import Draws
+from mmdgen.training.draws import Drawn, Draws
 from mmdgen.training.feed import Feed, Real, partition_state
 from mmdgen.training.objective import Objective, Term
 from mmdgen.training.optimiser import Optimiser
@@ -58,7 +58,9 @@ class FlowModule(lightning.LightningModule):
         seed: With the step, it decides the latents, the noise and the random features.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory.
             By default 1 GB on a CPU, and half of the free memory on a GPU.
-        compile: Run the generator and the encoders through `torch.compile`.
+        compile: Run the generator and the encoders through `torch.compile`. On one GPU, also replay the whole
+            step as a CUDA graph, if the networks are mmdgen's, the heads are `Exact` or `Whitened`, and the
+            precision is not float16.
         terms: The parts of the loss. By default one, with the flow's head.
         muon: Train hidden matrices and convolutions with `Muon`, at this multiple of ``lr``.
         warm_up: Steps over which the learning rate rises.
@@ -102,19 +104,25 @@ class FlowModule(lightning.LightningModule):
         self._source: DataModule | None = None
         self._stored_partition: dict[str, Any] = {}
         self._generate = functools.partial(generate, given)
+        self.compiles = compile
+        self._graph: replay.Replayed | None = None
         self._particles: Callable = torch.compile(self._encoded) if compile else self._encoded
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         step, total, ranks = self.global_step, self._total_steps, self._ranks
+        noise, flow_seed = self.flow.noise(step, total), derive(self.seed, "flow", step)
         with seeded(derive(self.seed, "networks", step * ranks.count + ranks.rank), self.device):
             real = self._real(batch)
             drawn = self.draws.at(step, total, real, ranks)
-            if drawn.is_regressing:
-                return drawn.regression_loss(self._generate(*drawn.inputs), self.feed.real) * ranks.count
-            x = ranks.gather(self._particles(*drawn.inputs), drawn.count)  # the witness couples the whole batch
-        with seeded(derive(self.seed, "flow", step), self.device):
-            loss = self.objective(*drawn.blocks(x, self.space), real.problems, noise=self.flow.noise(step, total))
-        return (loss + drawn.pull_loss(x, self.space)) * ranks.count  # DDP averages over ranks
+            if drawn.partners is not None and self.draws.pairing.is_regressing(step, total):
+                targets = self.feed.real.values(self.draws.partner_rows(real, ranks))
+                return drawn.regression_loss(self._generate(*drawn.inputs), targets) * ranks.count
+            if replayed := self._replayed:
+                with seeded(flow_seed, self.device):
+                    return replayed(drawn, float(noise), self.optimiser.rate(step, total), self.optimiser.decay(step))
+            x = ranks.gather(self._particles(*drawn.inputs), drawn.size)  # the witness couples the whole batch
+        with seeded(flow_seed, self.device):
+            return self._loss(drawn, x, noise) * ranks.count  # DDP averages over ranks
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         real = None if isinstance(batch, Turn) else self.space.groups(self._real(batch).blocks)
@@ -167,15 +175,33 @@ class FlowModule(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.optimiser.build(self.generator)
 
-    def on_before_optimizer_step(self, optimizer: Any) -> None:
-        self.optimiser.set_rate(optimizer, self.global_step, self._total_steps)
-        self.optimiser.clip_or_skip(optimizer, getattr(self.trainer.precision_plugin, "scaler", None))
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if not self._replayed:
+            super().backward(loss, *args, **kwargs)
 
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        step = self.global_step
-        super().optimizer_step(*args, **kwargs)
-        self.optimiser.average(self.averaged, self.generator, step)
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = self.optimiser.rate(self.global_step, self._total_steps)
+        self.optimiser.clip_or_skip(optimizer, self._scaler)
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        if self._replayed:  # `training_step` then does it all
+            optimizer_closure()
+        else:
+            decay = self.optimiser.decay(self.global_step)
+            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+            self.optimiser.average(self.averaged, self.generator, decay)
         self._forget_model()
+
+    def on_train_start(self) -> None:
+        self._graph = None
+        plain = self.compiles and self._source and self._ranks.count == 1 and not self._scaler
+        if plain and replay.is_replayable([self.generator, *self.space.encoders], self.objective.heads):
+            recorder = replay.recorder_for(self.device)
+            self._graph = replay.Replayed(self._whole_step, recorder, self.device) if recorder else None
+
+    def on_train_end(self) -> None:
+        self._graph = None
 
     def on_fit_start(self) -> None:
         # The encoders and the averaged generator are meant to be in that mode.
@@ -228,6 +254,26 @@ class FlowModule(lightning.LightningModule):
     def _total_steps(self) -> int | None:
         total = self.trainer.max_steps if self.trainer.max_steps > 0 else self.trainer.estimated_stepping_batches
         return int(total) if 0 < total < math.inf else None
+
+    @property
+    def _scaler(self) -> torch.amp.GradScaler | None:
+        return getattr(self.trainer.precision_plugin, "scaler", None)
+
+    @property
+    def _replayed(self) -> replay.Replayed | None:
+        """The CUDA graph that takes this step, if there is one."""
+        if self._graph is None or self.draws.pairing.is_regressing(self.global_step, self._total_steps):
+            return None
+        return self._graph
+
+    def _loss(self, drawn: Drawn, x: list[Tensor], noise: float | Tensor) -> Tensor:
+        return self.objective(*drawn.blocks(x, self.space), drawn.real.problems, noise) + drawn.pull_loss(x, self.space)
+
+    def _whole_step(self, drawn: Drawn, noise: Tensor, rate: Tensor, decay: Tensor) -> Tensor:
+        loss = self._loss(drawn, self._particles(*drawn.inputs), noise)
+        self.optimiser.descend(self.trainer.optimizers[0], loss, rate)
+        self.optimiser.average(self.averaged, self.generator, decay)
+        return loss.detach()
 
     def _prepare(self, data: DataModule, cache_mb: float | None) -> None:
         autocast = self.trainer.precision_plugin.forward_context

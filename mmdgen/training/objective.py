@@ -76,6 +76,10 @@ class Objective(nn.Module):
         if not self.uses:
             raise InputError("every term asks for positions, but no encoder gives any.")
 
+    @property
+    def heads(self) -> list[Head]:
+        return [flow.head for flow in self._flows]
+
     def blocks_where(self, condition: Callable[[Head], bool]) -> set[int]:
         """The blocks that have a head which meets a condition."""
         return {block for flow, (block, _) in zip(self._flows, self.uses) if condition(flow.head)}
@@ -87,7 +91,9 @@ class Objective(nn.Module):
                 with full_precision(real[block].device):
                     flow.head.fit(self._as_problems(real, block, 1))
 
-    def forward(self, x: Mapping[int, Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float) -> Tensor:
+    def forward(
+        self, x: Mapping[int, Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float | Tensor
+    ) -> Tensor:
         """The loss of generated blocks ``x`` against real blocks ``y``, whose rows come problem after problem.
 
         Args:

@@ -34,11 +34,26 @@ class Optimiser(nn.Module):
             return Muon(generator, self.lr, self.muon, _BETAS)
         return torch.optim.Adam(generator.parameters(), self.lr, _BETAS, fused=True)
 
-    def set_rate(self, optimizer: torch.optim.Optimizer, step: int, total: int | None) -> None:
+    def rate(self, step: int, total: int | None) -> float:
         """Warm up, hold, then fall linearly to 0."""
         falling = min(1, (1 - step / total) / (1 - self.hold)) if total else 1
-        for group in optimizer.param_groups:
-            group["lr"] = self.lr * min(1, (step + 1) / self.warm_up) * falling
+        return float(self.lr * min(1, (step + 1) / self.warm_up) * falling)
+
+    def decay(self, step: int) -> float:
+        """The share of the averaged weights that a step keeps, which is small at first."""
+        return float(min(self.ema, step / (step + 20)))
+
+    def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor, rate: Tensor) -> None:
+        """The backward pass and the update, in a form that a CUDA graph can record."""
+        (group,) = optimizer.param_groups
+        usual = {key: group[key] for key in ("lr", "capturable")}  # which is what checkpoints hold
+        group.update(lr=rate, capturable=loss.is_cuda and torch.cuda.is_current_stream_capturing())
+        with torch.autocast(loss.device.type, enabled=False):
+            optimizer.zero_grad()
+            loss.backward()
+            self.clip_or_skip(optimizer, None)
+            optimizer.step()
+        group.update(usual)
 
     def clip_or_skip(self, optimizer: Any, scaler: torch.amp.GradScaler | None) -> None:
         """Clip the gradient, and have the step skipped if it is not finite. The host does not wait."""
@@ -51,9 +66,9 @@ class Optimiser(nn.Module):
             optimizer.found_inf = failed
 
     @torch.no_grad()
-    def average(self, averaged: nn.Module, generator: nn.Module, step: int) -> None:
-        """Move the averaged weights towards the generator's, quickly at first."""
-        update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(self.ema, step / (step + 20)))
-        update(list(averaged.parameters()), list(generator.parameters()), None)
-        for kept, current in zip(averaged.buffers(), generator.buffers()):
-            kept.copy_(current)
+    def average(self, averaged: nn.Module, generator: nn.Module, decay: float | Tensor) -> None:
+        """Move the averaged weights towards the generator's."""
+        kept, current = list[Tensor](averaged.parameters()), list[Tensor](generator.parameters())
+        torch._foreach_lerp_(kept, current, list[Any]([1 - decay]) * len(kept))
+        for kept_buffer, buffer in zip(averaged.buffers(), generator.buffers()):
+            kept_buffer.copy_(buffer)
