@@ -6,24 +6,18 @@ python benchmarks/step.py --data fashion-mnist [any setting of mmdgen train]
 import argparse
 import copy
 import statistics
-import time
 from collections import defaultdict
 
 import lightning
 import torch
 from rows import train_row
 
+from mmdgen.devices import now
 from mmdgen.nets.model import generate
 from mmdgen.training import FlowModule
 from mmdgen.training.ranks import Ranks
 
 PRECISIONS = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-
-
-def now(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 class Bare:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import time
 
 import torch
 
@@ -18,6 +19,13 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if fault := _fault(name):
         raise InputError(f"the device {name} does not work here ({fault}). Use --device cpu.")
     return torch.device(name)
+
+
+def now(device: torch.device) -> float:
+    """`time.monotonic`, once the device has finished its work."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return time.monotonic()
 
 
 @functools.cache

@@ -48,8 +48,9 @@ def test_it_trains_as_one_setting_and_resumes_exactly(workdir):
     )
 
 
-def test_its_lazy_network_trains_within_a_time_budget(workdir):
-    mmdgen.train(np.random.default_rng(0).random((200, 2)), head="learned", minutes=0.05, batch_size=32, out="run")
-    state = torch.load("run/last.ckpt")["state_dict"]
-    assert state["objective.flows.0.head.network.0.weight"].shape == (64, 2)
-    assert state["objective.flows.0.head.scale"] > 0
+def test_a_time_budget_gives_its_lazy_network_the_weights_that_the_same_steps_do(workdir):
+    points, run = np.random.default_rng(0).random((200, 2)), dict(head="learned", batch_size=32)
+    mmdgen.train(points, minutes=0.01, out="timed", **run)
+    timed = torch.load("timed/last.ckpt")
+    mmdgen.train(points, steps=timed["global_step"], out="counted", **run)
+    torch.testing.assert_close(timed["state_dict"], torch.load("counted/last.ckpt")["state_dict"], atol=0, rtol=0)

@@ -11,6 +11,7 @@ from mmdgen.data import ArrayDataModule, ToyDataModule
 from mmdgen.heads import Exact
 from mmdgen.kernels import Laplace
 from mmdgen.nets import MLP, ConvNet, Edges, Pixels
+from mmdgen.run.trainers import choose_precision
 from mmdgen.training import FlowModule, Term
 
 RNG = np.random.default_rng(0)
@@ -245,3 +246,23 @@ def test_a_compiled_generator_is_exported_as_the_network_inside(tmp_path):
     loaded = mmdgen.load(tmp_path / "model.safetensors")
     assert type(loaded.generator) is MLP
     assert torch.equal(loaded.sample(5, seed=0), module.model.sample(5, seed=0))
+
+
+@pytest.mark.parametrize(
+    "device_type, instructions, on_images, with_backbone, expected",
+    [
+        ("cuda", True, True, False, "bf16-mixed"),
+        ("cuda", False, True, False, "16-mixed"),
+        ("cuda", True, False, False, "32-true"),
+        ("cpu", True, True, True, "bf16-mixed"),
+        ("cpu", True, True, False, "32-true"),
+        ("cpu", False, True, True, "32-true"),
+    ],
+)
+def test_sixteen_bits_are_automatic_where_they_pay(
+    device_type, instructions, on_images, with_backbone, expected, monkeypatch
+):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: instructions)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    assert choose_precision("auto", torch.device(device_type), on_images, with_backbone) == expected
+    assert choose_precision("32-true", torch.device(device_type), on_images, with_backbone) == "32-true"

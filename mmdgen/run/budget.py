@@ -12,6 +12,7 @@ import lightning
 import torch
 from torch.nn.parameter import is_lazy
 
+from mmdgen.devices import now
 from mmdgen.run.monitor import Monitor
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.state import load_growing
@@ -36,20 +37,25 @@ class Rehearsal(lightning.Callback):
         self.deadline, self.monitor, self.steps = deadline, monitor, 0
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        self._state, self._first = copy.deepcopy(pl_module.state_dict()), trainer.global_step + _UNTIMED_STEPS
+        self._first = trainer.global_step + _UNTIMED_STEPS
+        self._state = {
+            name: copy.deepcopy(value) for name, value in pl_module.state_dict().items() if not is_lazy(value)
+        }
+        # A head may make its weights at its first step, which loading could not undo.
+        self._objective, pl_module.objective = pl_module.objective, copy.deepcopy(pl_module.objective)
         pl_module.draws.pairing.regression = False  # those steps are few, and much faster than the rest
         self._length = min(max(_SHARE * (self.deadline - time.monotonic()), _SHORTEST), _LONGEST)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
         timed = trainer.global_step - self._first
         if timed == 0:
-            self._start = _now(pl_module.device)
+            self._start = now(pl_module.device)
         elif timed >= _TIMED_STEPS and time.monotonic() - self._start >= self._length:
             trainer.should_stop = True
         trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
-        step = (_now(pl_module.device) - self._start) / (trainer.global_step - self._first)
+        step = (now(pl_module.device) - self._start) / (trainer.global_step - self._first)
         _ = pl_module.feed.measured, self.monitor.guard.finder.by_chance  # these are found only once
         report, check, export = (
             _seconds(job, pl_module.device)
@@ -59,10 +65,8 @@ class Rehearsal(lightning.Callback):
                 lambda: pl_module.model,
             )
         )
-        # A lazy layer had no weights to go back to, so it keeps those that it has now.
-        now = pl_module.state_dict()
-        earlier = {name: now[name] if is_lazy(value) else value for name, value in self._state.items()}
-        load_growing(pl_module, earlier)
+        pl_module.objective = self._objective
+        load_growing(pl_module, pl_module.state_dict() | self._state)
         pl_module.draws.pairing.regression = True
         # A report and a check come at each end, and the plot of the history costs about another report.
         self.last_step_by = self.deadline - 2 * report - check - export
@@ -84,19 +88,17 @@ class Correction(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         done, left = trainer.global_step, trainer.max_steps - trainer.global_step
-        self._first, self._last = (
-            done + left // 15 + 1,
-            done + left // 3,
-        )  # the first steps of a paired start are faster
+        self._first = done + left // 15 + 1  # the first steps of a paired start are faster
+        self._last = done + left // 3
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
         step = trainer.global_step
         if step == self._first:
-            self._start = _now(pl_module.device)
+            self._start = now(pl_module.device)
         elif step == self._last > self._first:
-            now = _now(pl_module.device)
-            pace = (now - self._start) / (step - self._first)
-            total = step + max(1, int((self.last_step_by - now) / pace))
+            present = now(pl_module.device)
+            pace = (present - self._start) / (step - self._first)
+            total = step + max(1, int((self.last_step_by - present) / pace))
             total = total if abs(total - trainer.max_steps) * pace > self.slack else trainer.max_steps
             total = Ranks(trainer.global_rank, trainer.world_size).from_first(total)
             if total != trainer.max_steps:
@@ -105,12 +107,6 @@ class Correction(lightning.Callback):
 
 
 def _seconds(job: Callable[[], object], device: torch.device) -> float:
-    start = _now(device)
+    start = now(device)
     job()
-    return _now(device) - start
-
-
-def _now(device: torch.device) -> float:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
-    return time.monotonic()
+    return now(device) - start

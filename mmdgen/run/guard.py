@@ -5,7 +5,6 @@ import dataclasses
 from typing import Any
 
 import lightning
-import numpy as np
 from torch import Tensor
 
 from mmdgen.metrics.copies import CopyFinder, Finding
@@ -31,7 +30,7 @@ class Guard(lightning.Callback):
     def __init__(self, finder: CopyFinder, allow_copies: bool) -> None:
         self.finder, self.allow_copies = finder, allow_copies
         self.latest: Finding | None = None
-        self.checked_step = self.clean_step = self._total = self._every = 0
+        self.checked_step = self.clean_step = 0
         self._clean: dict[str, Tensor] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -54,18 +53,14 @@ class Guard(lightning.Callback):
 
     def on_train_batch_end(self, trainer: lightning.Trainer, pl_module: Any, *args: Any) -> None:
         step, total = trainer.global_step, trainer.max_steps
-        if total != self._total:
-            self._total, self._every = total, self.interval(pl_module, total)
-        if self.latest is None or step % self._every == 0 or step == total:
+        if self.latest is None or step % self.interval(pl_module, total) == 0 or step == total:
             self.check(pl_module, step)
         if step == total == self.clean_step:
             self._clean = {}  # the checkpoint has these weights already
 
     def interval(self, module: FlowModule, total: int) -> int:
         """Steps between checks. The smaller the data, or its smallest class, the sooner it can be learned by heart."""
-        data = module.feed.data
-        classes = data.class_numbers(module.feed.partition.train)
-        rows = min(count for count in np.bincount(classes) if count) * max(1, len(data.domain.classes))
+        rows = module.feed.smallest_class * max(1, len(module.feed.domain.classes))
         return int(max(_SOONEST, min(_SIGHTINGS * rows // module.batch_size, total // _CHECKS)))
 
     def examine(self, module: FlowModule) -> Finding:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import random
 import signal
 import threading
@@ -14,6 +15,8 @@ import torch
 
 from mmdgen.errors import Interrupted
 from mmdgen.importing import working_directory_importable
+
+_BY_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 @contextlib.contextmanager
@@ -32,6 +35,9 @@ def borrowed_process() -> Iterator[None]:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        # Lightning sets this to 1. Torch's optimisers then load a GPU library at every step, a tenth of a small one.
+        stack.callback(os.environ.update, {_BY_NVML: os.environ.get(_BY_NVML, "0")})
+        os.environ[_BY_NVML] = "0"
         yield
 
 

@@ -68,7 +68,7 @@ class _Run:
             with_labels=self.data.by_class or bool(self.data.units.condition_mean)
         )
         plan.check_same_data(fingerprint, self.data.samples.corrected)
-        self.corrections: list[budget.Correction] = []
+        self.correction: budget.Correction | None = None
         self.checkpoints = Checkpoints(plan.checkpoint)
         self.logger = trainers.build_logger(self.chosen.trainer, self.folder)
         self.trainer = self._trainer(budget.ENDLESS, self.chosen.trainer.callbacks)
@@ -107,14 +107,16 @@ class _Run:
 
     def _trainer(self, steps: int, callbacks: list, logger: Any = False) -> lightning.Trainer:
         parts = self.chosen.trainer, self.plan.device, self.folder, self.checkpoints
-        return trainers.build_trainer(*parts, max_steps=steps, callbacks=list(callbacks), logger=logger)
+        kind = self.data.domain.is_images, bool(self.module.space.pretrained_names)
+        precision = trainers.choose_precision(self.chosen.trainer.precision, self.plan.device, *kind)
+        options = {"max_steps": steps, "callbacks": list(callbacks), "logger": logger, "precision": precision}
+        return trainers.build_trainer(*parts, **options)
 
     def _steps_until(self, deadline: float) -> int:
         rehearsal = budget.Rehearsal(deadline, self.monitor)
         self._fit(self._trainer(budget.ENDLESS, [rehearsal]))
-        self.corrections = [
-            budget.Correction(rehearsal.last_step_by, _SLACK * 60 * self.plain["minutes"], self._store_steps)
-        ]
+        slack = _SLACK * 60 * self.plain["minutes"]
+        self.correction = budget.Correction(rehearsal.last_step_by, slack, self._store_steps)
         return rehearsal.steps
 
     def _store_steps(self, steps: int) -> None:
@@ -125,8 +127,8 @@ class _Run:
         self.saver.save(self.trainer, self.module, final=False)
 
     def _train(self) -> int:
-        callbacks = [*self.chosen.trainer.callbacks, self.guard, self.monitor, *self.corrections, self.saver]
-        self.trainer = self._trainer(self.plain["steps"], callbacks, self.logger)
+        callbacks = [*self.chosen.trainer.callbacks, self.guard, self.monitor, self.correction, self.saver]
+        self.trainer = self._trainer(self.plain["steps"], [each for each in callbacks if each], self.logger)
         self._fit(self.trainer)
         step = self.trainer.global_step
         if step < self.plain["steps"] and not self.saver.signal:

@@ -24,7 +24,7 @@ from mmdgen.run.settings import TrainerSettings
 def build_trainer(
     chosen: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
 ) -> lightning.Trainer:
-    """A trainer whose precision suits the device. ``options`` go to it as they are."""
+    """A trainer for a run's devices. ``options`` go to it as they are."""
     torchrun = TorchElasticEnvironment.detect()
     per_node = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun else 1
     nodes = chosen.num_nodes or (int(os.environ["WORLD_SIZE"]) // per_node if torchrun else 1)
@@ -40,7 +40,6 @@ def build_trainer(
             devices=devices,
             num_nodes=nodes,
             strategy=DDPStrategy(broadcast_buffers=False) if processes != 1 else "auto",
-            precision=_precision(chosen.precision, device),
             plugins=[checkpoints, TorchElasticEnvironment() if torchrun else _cluster(processes)],
             benchmark=device.type == "cuda",
             default_root_dir=folder.path,
@@ -77,12 +76,19 @@ def describe_devices(trainer: lightning.Trainer) -> str:
     return f"{name}{count}, {trainer.precision.replace('32-true', 'float32')}"
 
 
-def _precision(asked: Any, device: torch.device) -> Any:
+def choose_precision(asked: Any, device: torch.device, on_images: bool, with_backbone: bool) -> Any:
+    """With ``auto``, 16 bits where they pay.
+
+    Points stay in float32, since bfloat16's rounding is a third of their noise. A CPU gains only on large
+    networks, and only if it has the instructions. Nothing is timed, so a repeated run makes the same choice.
+    """
     if asked != "auto":
         return asked
-    if device.type != "cuda":
-        return "32-true"
-    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if device.type == "cuda" and on_images:
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if device.type == "cpu" and with_backbone and torch.cpu._is_avx512_bf16_supported():
+        return "bf16-mixed"
+    return "32-true"
 
 
 def _cluster(processes: int) -> ClusterEnvironment:

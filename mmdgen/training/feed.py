@@ -51,6 +51,12 @@ class Feed:
         problems = to_device(labels, self.real.device) if self.domain.label_weights else None
         return Real(self.real(rows, ranks), problems, rows, codes, self.real.conditions(rows.numpy()))
 
+    @functools.cached_property
+    def smallest_class(self) -> int:
+        """Its training rows, or all of them if there are no classes."""
+        counts = np.bincount(self.data.class_numbers(self.partition.train))
+        return int(counts[counts > 0].min())
+
     @property
     def measured_rows(self) -> np.ndarray:
         """The rows that progress is measured on."""
