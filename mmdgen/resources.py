@@ -22,3 +22,9 @@ def cache_folder(chosen: str | Path | None = None) -> Path:
     if chosen is not None:
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmdgen"
+
+
+def is_users_path(name: str | Path) -> bool:
+    """Whether there is such a file or folder. It wins over a data set's name, unless it is the run on that data."""
+    path = Path(name).expanduser()
+    return path.exists() and not (name in (*TOYS, *DATA_SETS) and (path / RUN_MARK).exists())

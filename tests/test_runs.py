@@ -13,6 +13,7 @@ import yaml
 from commands import contents, mmdgen, same_weights, start, state, train, wait_for
 
 from mmdgen import load
+from mmdgen.data.sources import open_source
 from mmdgen.run import presets
 from mmdgen.run.folder import RunFolder
 from mmdgen.training import FlowModule
@@ -233,3 +234,11 @@ def test_a_slurm_job_does_not_set_the_cluster(variables, monkeypatch, capsys):
     monkeypatch.setattr("lightning.fabric.plugins.environments.MPIEnvironment.detect", pytest.fail)
     assert train("--steps", 1) == 0
     assert "cpu, float32" in capsys.readouterr().out
+
+
+def test_a_run_folder_named_after_its_data_set_does_not_hide_it(workdir):
+    for steps in ("1", "2"):
+        assert mmdgen("train", "--data", "ring", "--out", "ring", "--steps", steps) == 0
+    assert torch.load("ring/last.ckpt")["global_step"] == 2
+    (workdir / "ring").rename("cifar10")
+    assert open_source("cifar10")._folder is None

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import sys
 import time
 from collections.abc import Sequence
@@ -125,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     process.escape_what_cannot_be_printed()
     try:
         args.settings = read_settings(others)
-        importlib.import_module(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}").run(args)
+        process.import_quickly(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}").run(args)
     except (InputError, TrainingError, OSError) as error:
         with contextlib.suppress(OSError):  # the terminal may have hung up
             print(f"error: {error}", file=sys.stderr)

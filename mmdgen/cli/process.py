@@ -3,10 +3,12 @@
 import atexit
 import ctypes
 import gc
+import importlib
 import io
 import os
 import platform
 import sys
+from types import ModuleType
 
 
 def keep_freed_memory() -> None:
@@ -14,6 +16,18 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(-1, 2**28)  # M_TRIM_THRESHOLD
         ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+
+
+def import_quickly(name: str) -> ModuleType:
+    """Import without collecting garbage. Torch and Lightning make a million objects, all of which stay."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def exit_quickly() -> None:

@@ -17,6 +17,7 @@ from mmdgen.files import as_command, is_private
 from mmdgen.formats import model_file
 from mmdgen.metrics.copies import CopyFinder
 from mmdgen.nets import Model
+from mmdgen.resources import is_users_path
 from mmdgen.run import budget, trainers, verdicts
 from mmdgen.run.assembly import assemble
 from mmdgen.run.guard import Guard
@@ -165,7 +166,7 @@ class _Run:
 
     def _has_private_data(self) -> bool:
         source = self.plain["data"]
-        return isinstance(source, str) and (path := Path(source).expanduser()).exists() and is_private(path)
+        return isinstance(source, str) and is_users_path(source) and is_private(Path(source).expanduser())
 
     def _own_generator(self) -> model_file.Generator:
         return None if model_file.is_built_in(self.module.averaged) else self.module.averaged.cpu().requires_grad_()

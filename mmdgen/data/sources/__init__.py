@@ -17,7 +17,7 @@ from mmdgen.data.sources.tables import TableDataModule
 from mmdgen.data.sources.toys import ToyDataModule
 from mmdgen.errors import InputError
 from mmdgen.importing import import_class
-from mmdgen.resources import DATA_SETS, TOYS
+from mmdgen.resources import DATA_SETS, TOYS, is_users_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = No
         )
     name = os.fspath(source)
     path = Path(name).expanduser()
-    if name in TOYS and not path.exists():
+    if name in TOYS and not is_users_path(name):
         return ToyDataModule(name, seed=seed)
     if path.is_file() and path.suffix.lower() in tables.SUFFIXES:
         return TableDataModule(name, seed=seed)

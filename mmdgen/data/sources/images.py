@@ -10,7 +10,7 @@ from mmdgen.data.samples import Samples
 from mmdgen.data.sources.folders import Folder
 from mmdgen.data.sources.named import read_named
 from mmdgen.errors import InputError
-from mmdgen.resources import DATA_SETS, cache_folder
+from mmdgen.resources import DATA_SETS, cache_folder, is_users_path
 
 
 class ImageDataModule(DataModule):
@@ -48,7 +48,8 @@ class ImageDataModule(DataModule):
 
     @functools.cached_property
     def _folder(self) -> Folder | None:
-        path = Path(self.source).expanduser()
-        if not path.exists() and self.source not in DATA_SETS:
+        if is_users_path(self.source):
+            return Folder(Path(self.source).expanduser(), self.cache)
+        if self.source not in DATA_SETS:
             raise InputError(f"'{self.source}' is neither a folder nor one of: {', '.join(DATA_SETS)}.")
-        return Folder(path, self.cache) if path.exists() else None
+        return None
