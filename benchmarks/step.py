@@ -88,7 +88,7 @@ class Alternate(lightning.Callback):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--data", default="ring")
-    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=["32-true"])
+    parser.add_argument("--precisions", nargs="+", choices=["auto", *PRECISIONS], default=["32-true"])
     parser.add_argument("--block", type=int, default=40, help="steps in each of the 6 timed blocks")
     args, settings = parser.parse_known_args()
     for precision in args.precisions:

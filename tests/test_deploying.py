@@ -72,3 +72,9 @@ def test_a_run_folder_is_uploaded_with_only_its_model_and_card_and_loads_from_th
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text(commit)
     assert mmdgen.load("hf:me/shop").sample_table(3, seed=0).equals(model.sample_table(3, seed=0))
+
+
+def test_loading_and_sampling_import_neither_lightning_nor_torchs_compiler():
+    script = "import sys, mmdgen; [mmdgen.load(name).sample(2) for name in ('ring', 'fashion-mnist', 'cifar10')]"
+    script += "; print({'lightning', 'torch._dynamo'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

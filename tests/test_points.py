@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import mmdgen
 from mmdgen.data import ArrayDataModule
 from mmdgen.data.marginals import describe_number
-from mmdgen.nets import MLP, Model
+from mmdgen.nets import MLP, Model, TableNet
 
 pytestmark = pytest.mark.usefixtures("workdir")
 LEVELS = [0.01, 0.25, 0.5, 0.75, 0.99]
@@ -85,3 +86,11 @@ def test_a_marginal_is_a_distribution_function_within_the_datas_range(count, dec
             <= 0.5
             <= (column <= median + 0.5 * (decimals == 0)).mean() + 0.05
         )
+
+
+def test_a_wide_copula_starts_with_the_datas_correlations():
+    mixing = torch.randn(5, 200)
+    real, network = torch.randn(1000, 5) @ mixing + torch.randn(1000, 200), TableNet(200)
+    network.fit(real, 0)
+    made = network(torch.randn(4000, network.latent_dim)).detach()
+    assert (made.T.corrcoef() - real.T.corrcoef()).abs().mean() < 0.03

@@ -121,6 +121,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         list_everything()
         return 0
     process.exit_quickly()
+    process.keep_freed_memory()
     process.escape_what_cannot_be_printed()
     try:
         args.settings = read_settings(others)

@@ -2,7 +2,6 @@
 
 import argparse
 
-from mmdgen.cli.process import keep_freed_memory
 from mmdgen.formats.config import config_text
 from mmdgen.run.plan import make_plan
 from mmdgen.run.process import borrowed_process
@@ -17,5 +16,4 @@ def run(args: argparse.Namespace) -> None:
         with borrowed_process():
             print(config_text(make_plan(settings).settings.plain), end="")
     else:
-        keep_freed_memory()
         run_training(settings, args.started)

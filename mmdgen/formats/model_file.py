@@ -11,6 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
@@ -22,6 +23,7 @@ from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
 from mmdgen.nets.grain import GrainNet
 from mmdgen.nets.model import Model
 from mmdgen.nets.tabular import TableNet
+from mmdgen.randomness import seeded
 from mmdgen.resources import shipped
 
 MAX_PARAMETERS = 2_000_000_000
@@ -152,6 +154,15 @@ def _uncompiled(name: str) -> str:
     return name.replace("_orig_mod.", "")  # where torch.compile keeps the module that it wraps
 
 
+class _WithoutValues(TorchFunctionMode):
+    """Skips the drawing and scaling of weights. On the meta device, they would import torch's compiler for seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.normal_, Tensor.mul_, nn.init.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Path) -> nn.Module:
     if isinstance(given, nn.Module):
         return given
@@ -162,7 +173,7 @@ def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Pat
             f"'{path}' holds a generator of your own, {stored['class']!r}, and a file is never allowed to import "
             "code. Name the class: --generator module.Class, or mmdgen.load(path, generator=Class)."
         )
-    with torch.device("meta"):  # no memory is spent on the header's word alone
+    with torch.device("meta"), _WithoutValues():  # no memory is spent on the header's word alone
         network = _BUILT_IN[stored["class"]](**stored["args"])
     count = sum(parameter.numel() for parameter in network.parameters())
     if count > MAX_PARAMETERS:
@@ -171,4 +182,5 @@ def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Pat
         tensor.numel() for tensor in weights.values()
     ):
         raise ValueError(f"it asks for {count:,} parameters, which is not what the file holds")
-    return network.to_empty(device="cpu")
+    with seeded(0), _WithoutValues():  # the caller's random numbers stay as they were
+        return _BUILT_IN[stored["class"]](**stored["args"])

@@ -152,7 +152,7 @@ class ImageScorer:
 
     @torch.no_grad()
     def _features(self, batches: Iterable[Tensor]) -> Tensor:
-        size = 256 if self._device.type == "cuda" else 32
+        size = 256 if self._device.type == "cuda" else 8
         parts = (part.to(self._device) for batch in batches for part in batch.split(size))
         with torch.autocast(self._device.type, enabled=False):
             return torch.cat([self.network((255 * part).round() / 255) for part in parts])  # as saved to a file

@@ -98,7 +98,7 @@ class _Stage(nn.Module):
 
     def __init__(self, channels: int, out_channels: int, noisy: bool) -> None:
         super().__init__()
-        self.gain = nn.Parameter(0.1 * torch.randn(channels)) if noisy else None
+        self.gain = nn.Parameter(torch.empty(channels).normal_().mul_(0.1)) if noisy else None
         self.conv = nn.Conv2d(channels, out_channels, 3, padding=1)
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:

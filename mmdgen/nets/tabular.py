@@ -9,6 +9,7 @@ from torch.nn import functional
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.encoders import Encoder
 from mmdgen.nets.generators import MAX_DEPTH, with_labels
+from mmdgen.randomness import seeded
 
 _KNOTS, _ROWS_PER_KNOT = 16, 4
 _STEEP = 20.0
@@ -68,18 +69,19 @@ class TableNet(nn.Module):
         self.out = nn.Linear(width, columns)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
-        labels, normal = max(1, num_classes), torch.special.ndtri(_middles(_KNOTS))
+        with torch.device("cpu"):  # arithmetic on the meta device is slow to start
+            labels, normal = max(1, num_classes), torch.special.ndtri(_middles(_KNOTS))
         self.gain = nn.Parameter(torch.ones(columns))
         self.register_buffer("loadings", torch.zeros(labels, columns, self.code_dim))
         self.register_buffer("own", torch.ones(labels, columns))
-        self.register_buffer("knots", normal.repeat(labels, columns, 1))
+        self.register_buffer("knots", torch.empty(labels, columns, _KNOTS).copy_(normal))
         self.register_buffer("steepness", torch.ones(labels, columns, 1))
 
     @torch.no_grad()
     def fit(self, samples: Tensor, label: int) -> None:
         """Set one label's copula from its real samples. Each quantile that is taken has several rows behind it."""
         columns = samples.cpu().T.contiguous()
-        ordered, count = columns.sort().values, len(samples)
+        (ordered, order), count = columns.sort(), len(samples)
         places = _middles(min(_KNOTS, max(2, count // _ROWS_PER_KNOT))) * (count - 1)
         lower, upper = ordered[:, places.floor().long()], ordered[:, (places.floor().long() + 1).clamp_max(count - 1)]
         discrete = ((ordered.diff() != 0).sum(1, keepdim=True) + 1) * _ROWS_PER_KNOT <= count
@@ -88,10 +90,10 @@ class TableNet(nn.Module):
         self.knots[label] = _interpolate(quantiles, _middles(_KNOTS).expand(len(quantiles), -1), steepness)
         self.steepness[label] = steepness
 
-        ranks = torch.searchsorted(ordered, columns) + torch.searchsorted(ordered, columns, right=True)
-        scores = torch.special.ndtri(ranks / (2 * count))
+        ranks = torch.searchsorted(ordered, ordered) + torch.searchsorted(ordered, ordered, right=True)
+        scores = torch.empty_like(columns).scatter_(1, order, torch.special.ndtri(ranks / (2 * count)).to(columns))
         scores = functional.normalize(scores - scores.mean(1, keepdim=True), eps=1e-3)
-        axes, sizes, _ = torch.linalg.svd(scores, full_matrices=False)
+        axes, sizes = _leading_factors(scores, self.code_dim)
         kept = min(self.code_dim, len(sizes), count // 2)  # more factors would span the rows themselves
         loadings = axes[:, :kept] * sizes[:kept] * axes[:, :kept].sum(0).sign()
         self.loadings[label] = functional.pad(loadings, (0, self.code_dim - kept))
@@ -107,6 +109,14 @@ class TableNet(nn.Module):
         normal, knots = normal + self.out(x.relu()).float(), self.knots[label]
         mapped = _interpolate(knots, (1 + torch.erf(normal[..., None] / 2**0.5)) / 2, self.steepness[label])[..., 0]
         return mapped + _SLOPE * (knots[..., -1] - knots[..., 0] + 0.01) * normal
+
+
+def _leading_factors(matrix: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Left singular vectors and their values: all of a small matrix, and at least ``count`` of a large one."""
+    if min(matrix.shape) <= 4 * count:
+        return torch.linalg.svd(matrix, full_matrices=False)[:2]
+    with seeded(0):
+        return torch.svd_lowrank(matrix, 2 * count, niter=3)[:2]
 
 
 def _middles(count: int) -> Tensor:
