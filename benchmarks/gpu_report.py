@@ -58,9 +58,9 @@ def stages(device: str, photos: str, grey: str, out: Path, settings: list[str]) 
     return [
         Stage({"Tests": ["-m", "pytest", "-q", "-n", "8" if on_gpu else "0", *tests]}, 3),
         Stage({"The witness": ["benchmarks/witness.py", "--device", device, *sizes]}, 2),
-        *(Stage({title: words}, 1) for title, words in timed.items()),
+        *(Stage(dict([command]), share) for command, share in zip(timed.items(), (0.7, 1, 2))),
         Stage(runs, 2),
-        *(Stage({title: words}, 1.5) for title, words in graphs.items()),  # last, as compiling may take long
+        *(Stage(dict([command]), share) for command, share in zip(graphs.items(), (1, 1.2, 2.5))),  # the slowest last
     ]
 
 

@@ -1,6 +1,7 @@
 """A model is a function of its inputs, and goes through torch.export and ONNX whole."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import onnxruntime
