@@ -1,10 +1,10 @@
 """Image generators side by side, scored in the features of networks that none of them trains on.
 
     python benchmarks/images.py --seconds 300 "" "--head sinkhorn" dcgan "dcgan width=32" fashion-mnist
-    python benchmarks/images.py --data photos/ --seconds 300 "" "--muon null" projected "projected batch=32"
+    python benchmarks/images.py --data photos/ --seconds 300 "" "--muon null" projected "projected --head.lr 0.001"
 
-Each argument is a row: settings for ``mmdgen train`` (none for the default preset), ``dcgan`` or
-``projected`` with its options, or a model that is already trained. Rows have equal wall time, set-up
+Each argument is a row: settings for ``mmdgen train`` (none for the default preset), ``dcgan`` with its
+options, ``projected`` with further settings, or a model that is already trained. Rows have equal wall time, set-up
 included, unless they set ``--steps``. ``--pixel-noise LENGTH`` at the start of a row moves the noise in
 front of the encoders. A trained model is also checked for labels.
 """
@@ -18,7 +18,6 @@ import torch
 from dcgan import train_dcgan
 from judge import FashionJudge, Judge, PhotoJudge
 from pixel_noise import PixelNoise
-from projected import train_projected
 from rows import train_row
 
 import mmdgen
@@ -28,21 +27,23 @@ from mmdgen.data import ImageDataModule
 from mmdgen.formats import model_file
 from mmdgen.nets import Model
 
-RIVALS = {"dcgan": train_dcgan, "projected": train_projected}
+PROJECTED = Path(__file__).with_name("projected.yaml")
 
 
 def train(words: list[str], seed: int, seconds: float, data: ImageDataModule) -> tuple[Model, int]:
-    if words and words[0] in RIVALS:
+    if words[:1] == ["dcgan"]:
         torch.manual_seed(seed)
         options = {
             key: int(value) if value.isdecimal() else float(value) for key, value in (w.split("=") for w in words[1:])
         }
-        generator, steps = RIVALS[words[0]](data.rows(data.partition.train), seconds, **options)
+        generator, steps = train_dcgan(data.rows(data.partition.train), seconds, **options)
         return Model(generator, data.domain), steps
-    callbacks = []
+    if words[:1] == ["projected"]:
+        words = ["--config", str(PROJECTED), *words[1:]]
+    defaults = {"seed": seed, "minutes": seconds / 60, "device": "cpu"}
     if words[:1] == ["--pixel-noise"]:
-        callbacks, words = [PixelNoise(float(words[1]))], words[2:]
-    return train_row(data, words, seed=seed, minutes=seconds / 60, device="cpu", trainer={"callbacks": callbacks})
+        defaults["trainer"], words = {"callbacks": [PixelNoise(float(words[1]))]}, words[2:]
+    return train_row(data, words, **defaults)
 
 
 def main() -> None:
@@ -67,7 +68,7 @@ def main() -> None:
     for number, row in enumerate(args.rows):
         for seed in args.seeds:
             start, note = time.perf_counter(), ""
-            if not row or row.startswith(("--", *RIVALS)):
+            if not row or row.startswith(("--", "dcgan", "projected")):
                 model, steps = train(shlex.split(row), seed, args.seconds, data)
             else:
                 model, steps = mmdgen.load(row), 0

@@ -1,96 +1,86 @@
-"""The rival on photographs: a Projected GAN (Sauer et al., 2021), with our generator and our frozen encoder.
+"""The rival on photographs: the critic of a Projected GAN (Sauer et al., 2021), in place of both our witnesses.
 
-Fixed random convolutions mix the encoder's channels and scales, and a small critic with spectral
-normalisation judges each scale. It has our conveniences too: mirror images, cached real features,
-Muon, averaged weights and a falling learning rate.
+``projected.yaml`` trains with it, so the rival has all else that we have: the generator, the frozen encoder, mirror
+images, clusters, the paired start, Muon and averaged weights. Without clusters and pairs it collapses.
 """
 
-import copy
-import time
+import math
 
+import lightning
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
-from mmdgen.nets import GrainNet
-from mmdgen.nets.backbones import Backbone
-from mmdgen.training import Muon
+from mmdgen.heads import Head, Witness
+from mmdgen.heads.base import combine
 
 
-class Projection(nn.Module):
-    """Images to a map of ``width`` channels at each of the encoder's four scales. Nothing in it learns."""
+class WithoutMomentum(lightning.Callback):
+    """With momentum, a generator overshoots its critic."""
 
-    def __init__(self, images: Tensor, width: int, mix_scales: bool) -> None:
+    def on_train_start(self, trainer: lightning.Trainer, module: object) -> None:
+        trainer.optimizers[0].param_groups[0]["betas"] = (0.0, 0.99)
+
+
+class Judge(nn.Module):
+    """Mixes a feature map's channels by a fixed random matrix, halves it down to 4 x 4, and scores each position."""
+
+    def __init__(self, channels: int, side: int, width: int, labels: int) -> None:
         super().__init__()
-        self.backbone, self.mix_scales = Backbone("convnext_atto.d2_in1k", "auto"), mix_scales
-        self.moments = [torch.std_mean(m, (0, 2, 3), keepdim=True) for m in self._maps(images)]
-        self.mixers = nn.ModuleList(nn.Conv2d(std.shape[1], width, 1, bias=False) for std, _ in self.moments)
-        for mixer in self.mixers:
-            nn.init.kaiming_normal_(mixer.weight, nonlinearity="linear")
-        self.requires_grad_(False)
+        self.mixer = nn.Conv2d(channels, width, 1, bias=False).requires_grad_(False)
+        nn.init.normal_(self.mixer.weight, std=2**0.5)  # a position has a length of about 0.7
+        self.body = nn.Sequential()
+        for stride in [1, *([2] * (side.bit_length() - 3) or [1])][side > 8 :]:
+            self.body.extend([spectral_norm(nn.Conv2d(width, width, 3, stride, 1)), nn.LeakyReLU(0.2)])
+        self.shared, self.by_label = spectral_norm(nn.Conv2d(width, 1, 1)), nn.Embedding(labels, width)
+        nn.init.zeros_(self.by_label.weight)
+        self.to(memory_format=torch.channels_last)
 
-    def _maps(self, images: Tensor) -> list[Tensor]:
-        return self.backbone.network.forward_intermediates(self.backbone.prepare(images), intermediates_only=True)[-4:]
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [mix((m - mean) / std) for mix, m, (std, mean) in zip(self.mixers, self._maps(images), self.moments)]
-        for i in reversed(range(len(maps) - 1) if self.mix_scales else ()):
-            maps[i] = maps[i] + functional.interpolate(maps[i + 1], maps[i].shape[2:], mode="bilinear")
-        return maps
+    def forward(self, maps: Tensor, labels: Tensor) -> Tensor:
+        hidden, own = self.body(self.mixer(maps)), self.by_label(labels)[..., None, None]
+        return self.shared(hidden) + (hidden * own).sum(1, keepdim=True) / own.shape[1] ** 0.5
 
 
-class Spread(nn.Module):
-    """Adds a channel with the batch's standard deviation, by which a critic notices collapse."""
+class Critic(Head):
+    """A hinge-loss critic of one feature map, which knows each picture's cluster and takes one step at every step.
 
-    def forward(self, x: Tensor) -> Tensor:
-        spread = (x.var(0, keepdim=True) + 1e-8).sqrt().mean(1, keepdim=True)
-        return torch.cat([x, spread.expand(len(x), -1, -1, -1)], dim=1)
+    Args:
+        pictures: In each problem, on both sides.
+        labels: At least as many as there are clusters.
+    """
+
+    def __init__(self, lr: float = 2e-3, width: int = 64, pictures: int = 8, labels: int = 64) -> None:
+        super().__init__()
+        self.lr, self.width, self.pictures, self.label_count = lr, width, pictures, labels
+
+    def scores(self, positions: Tensor) -> Tensor:
+        """For ``(problems, 1, positions of all pictures, channels)``."""
+        side = math.isqrt(positions.shape[2] // self.pictures)
+        return self.judge(positions.reshape(-1, side, side, positions.shape[3]).permute(0, 3, 1, 2), self.labels)
+
+    def observe(self, x: Tensor, y: Tensor, labels: Tensor | None = None) -> None:
+        if not hasattr(self, "judge"):
+            side = math.isqrt(x.shape[2] // self.pictures)
+            self.judge = Judge(x.shape[3], side, self.width, self.label_count).to(x.device)
+            self.optimizer = torch.optim.Adam(self.judge.parameters(), self.lr, (0.0, 0.99), fused=True)
+        self.labels = labels.repeat_interleave(self.pictures)
+        with torch.enable_grad():
+            self.optimizer.zero_grad()
+            (functional.relu(1 + self.scores(x)).mean() + functional.relu(1 - self.scores(y)).mean()).backward()
+        self.optimizer.step()
+
+    def witness(self, x: Tensor, y: Tensor) -> Witness:
+        return _Verdict(self, x)
 
 
-def critic(side: int, width: int) -> nn.Module:
-    """Halves a map down to 4 x 4, and gives a score at each position."""
-    layers, channels = [Spread()], width + 1
-    for stride in [2] * max(0, side.bit_length() - 3) or [1]:
-        layers += [spectral_norm(nn.Conv2d(channels, width, 3, stride, 1)), nn.LeakyReLU(0.2), Spread()]
-    return nn.Sequential(*layers, spectral_norm(nn.Conv2d(channels, 1, 3, padding=1)))
+class _Verdict(Witness):
+    def __init__(self, critic: Critic, x: Tensor) -> None:
+        super().__init__(x)
+        self.critic = critic
 
-
-def train_projected(
-    images: Tensor,
-    seconds: float,
-    lr: float = 2e-3,
-    critic_lr: float = 2e-3,
-    muon: float = 1.4,
-    beta: float = 0.5,
-    width: int = 64,
-    batch: int = 16,
-    mix_scales: int = 1,
-) -> tuple[nn.Module, int]:
-    """The averaged generator after ``seconds`` on ``images`` in [0, 1], and the steps that it took."""
-    start = time.perf_counter()
-    project = Projection(images[:256], width, bool(mix_scales))
-    views = (view for part in images.split(64) for view in (part, part.flip(3)))
-    real = [torch.cat(parts) for parts in zip(*([m.half() for m in project(view)] for view in views))]
-    generator = GrainNet(list(images.shape[1:]))
-    critics = nn.ModuleList(critic(m.shape[2], width) for m in real).to(memory_format=torch.channels_last)
-    averaged, betas = copy.deepcopy(generator).requires_grad_(False), (beta, 0.99)
-    ours = Muon(generator, lr, muon, betas) if muon else torch.optim.Adam(generator.parameters(), lr, betas, fused=True)
-    theirs, step = torch.optim.Adam(critics.parameters(), critic_lr, (0.0, 0.99), fused=True), 0
-    while (progress := (time.perf_counter() - start) / seconds) < 1:
-        for optimizer, peak in [(ours, lr), (theirs, critic_lr)]:
-            optimizer.param_groups[0]["lr"] = peak * min(1, (step + 1) / 50, 1.5 * (1 - progress))
-            optimizer.zero_grad()
-        fake, rows = project(generator(torch.randn(batch, generator.latent_dim))), torch.randint(len(real[0]), (batch,))
-        hinges = [
-            (1 + c(x.detach())).relu().mean() + (1 - c(y[rows].float())).relu().mean()
-            for c, x, y in zip(critics, fake, real)
-        ]
-        sum(hinges).backward()
-        theirs.step()
-        sum(-c(x).mean() for c, x in zip(critics, fake)).backward(inputs=list(generator.parameters()))
-        ours.step()
-        step += 1
-        update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(0.99, step / (step + 20)))
-        update(list(averaged.parameters()), list(generator.parameters()), None)
-    return averaged, step
+    def _force(self, offset: Tensor | None) -> Tensor:
+        with torch.enable_grad():
+            z = self._shifted(offset).detach().requires_grad_()
+            (slope,) = torch.autograd.grad(-self.critic.scores(z).sum(), z)
+        return combine([1.0], [slope.flatten(0, -2)], balance=True).view(slope.shape)
