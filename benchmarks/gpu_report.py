@@ -103,7 +103,7 @@ def main() -> None:
         parser.error("there is no CUDA GPU here. --device cpu rehearses the report")
     out.mkdir(parents=True, exist_ok=True)
     write_shapes(out / "shapes.npy")
-    settings = ["--encoders.weights", str(args.weights.resolve())] if args.weights else []
+    settings = ["--encoders.weights", str(args.weights.absolute())] if args.weights else []
     left = stages(args.device, str(args.photos.resolve()), str(out / "shapes.npy"), out, settings)
     hardware, passed = torch.cuda.get_device_name() if args.device == "cuda" else "A rehearsal on a CPU", True
     with (out / "report.md").open("w", encoding="utf-8") as report, ThreadPoolExecutor(len(PRECISIONS)) as pool:
