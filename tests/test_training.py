@@ -13,6 +13,7 @@ from mmdgen.kernels import Laplace
 from mmdgen.nets import MLP, ConvNet, Edges, Pixels
 from mmdgen.run.trainers import choose_precision
 from mmdgen.training import FlowModule, Term
+from mmdgen.training.space import Space
 
 RNG = np.random.default_rng(0)
 
@@ -266,3 +267,11 @@ def test_sixteen_bits_are_automatic_where_they_pay(
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     assert choose_precision("auto", torch.device(device_type), on_images, with_backbone) == expected
     assert choose_precision("32-true", torch.device(device_type), on_images, with_backbone) == "32-true"
+
+
+def test_scales_from_unequal_chunks_are_those_of_all_rows():
+    points = torch.randn(50, 3) * torch.tensor([1.0, 5.0, 0.0]) + torch.arange(50.0)[:, None] * torch.tensor([1, 0, 0])
+    space = Space([Pixels()])
+    space.calibrate(lambda: (points + 7).split([1, 30, 19]))
+    expected = (points.double() - points.double().mean(0)) / (2 * points.double().var(0).sum()).sqrt()
+    torch.testing.assert_close(space(points + 7)[0][:, 0], expected.float())

@@ -124,13 +124,14 @@ def with_conditions(block: Tensor, conditions: Tensor) -> Tensor:
 
 def _moments(chunks: Iterable[list[Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
     """Each block's mean and standard deviation over all chunks, with one chunk in memory at a time."""
-    counts, found = [], []
+    count, means, squares = 0, dict[int, Tensor](), dict[int, Tensor]()  # the last are summed about the means
     for blocks in chunks:
-        counts.append(len(blocks[0]))
-        found.append([torch.var_mean(block, dim=0, correction=0) for block in blocks])
-    for of_block in zip(*found):
-        variances, means = (torch.stack(values) for values in zip(*of_block))
-        shares = means.new_tensor(counts)[:, None, None] / sum(counts)
-        mean = means[0] + (shares * (means - means[0])).sum(0)  # exact for a constant coordinate
-        variance = (shares * (variances + (means - mean).square())).sum(0)
-        yield mean, (variance * sum(counts) / (sum(counts) - 1)).sqrt()
+        added = len(blocks[0])
+        share = added / (count + added)
+        for i, block in enumerate(blocks):
+            variance, mean = torch.var_mean(block, dim=0, correction=0)
+            shift = mean - means.setdefault(i, mean)  # exactly 0 for a constant coordinate
+            means[i] = means[i] + share * shift
+            squares[i] = squares.get(i, 0) + added * variance + count * share * shift.square()
+        count += added
+    return ((means[i], (squares[i] / (count - 1)).sqrt()) for i in means)
