@@ -198,7 +198,7 @@ class PhotoNet(nn.Module):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
         channels = [*(max(min(width, 16), width >> i) for i in range(count)), 16]
-        self.upsample = nn.Sequential()
+        self.upsample = nn.Sequential()  # `forward` merges each doubling into its convolution
         for a, b in pairwise(channels):
             self.upsample.extend(
                 [nn.GroupNorm(1, a), nn.LeakyReLU(0.2), nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, padding=1)]
