@@ -56,7 +56,7 @@ class RealFeatures:
                     samples[i].add(block)
             start += len(chunk)
         self.tables, self.uncached = tables, [number for number in self.uncached if number not in cached]
-        return {i: torch.cat(sample.parts) for i, sample in samples.items()}
+        return {i: sample.values[: sample.filled] for i, sample in samples.items()}
 
     @torch.no_grad()
     def __call__(self, rows: Tensor, ranks: Ranks) -> dict[int, Tensor]:
@@ -108,13 +108,16 @@ class _Sample:
     def __init__(self, rows: int, of_positions: bool) -> None:
         self.rows = min(rows, _SAMPLED_MAPS if of_positions else _SAMPLED_ROWS)
         self.each = _SAMPLED_POSITIONS // self.rows if of_positions else None
-        self.parts: list[Tensor] = []
+        self.values, self.filled = torch.empty(0), 0
 
     def add(self, block: Tensor) -> None:
         if self.each is not None and self.each < block.shape[1]:
             chosen = torch.rand(block.shape[:2], device=block.device).topk(self.each).indices
             block = block.take_along_dim(chosen[..., None], dim=1)
-        self.parts.append(block)
+        if not self.filled:  # all at once: small pieces between an encoder's large ones would fragment the heap
+            self.values = block.new_empty(self.rows + len(block), *block.shape[1:])
+        self.values[self.filled : self.filled + len(block)] = block
+        self.filled += len(block)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
