@@ -80,9 +80,7 @@ def test_every_flow_preset_writes_its_files(preset, tmp_path):
     assert main(["flow", "--config", preset, "--out", str(tmp_path), *short]) == 0
     with Image.open(tmp_path / "flow.gif") as gif, Image.open(tmp_path / "mmd2.png") as plot:
         assert gif.n_frames > 1
-        assert plot.width == {"gaussians": 600, "spiral": 600, "student-teacher": 800, "figure1-dense": 800}.get(
-            preset, 1200
-        )
+        assert plot.width == {"gaussians": 600, "spiral": 600, "figure1": 1200, "figure1-paper": 1200}.get(preset, 800)
     methods = {row["method"] for row in csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())}
     assert methods == {"plain", "noisy", *(["diffusion", "ksd"] if preset in ("figure1", "figure1-paper") else [])}
     summary = json.loads((tmp_path / "summary.json").read_text())
