@@ -50,7 +50,7 @@ def test_links_lead_somewhere():
             assert target.exists(), (page, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
-                assert anchor in [heading.replace(" ", "-") for heading in headings], (page, anchor)
+                assert anchor in [heading.replace(" ", "-").replace("'", "") for heading in headings], (page, anchor)
 
 
 def test_every_setting_is_described():

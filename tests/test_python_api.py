@@ -22,7 +22,7 @@ from recorder import Memory
 from test_runs import Interrupt
 
 import mmdgen
-from mmdgen import InputError
+from mmdgen import InputError, devices
 from mmdgen.data import ArrayDataModule, DataModule, Samples
 from mmdgen.heads import Exact
 from mmdgen.kernels import Gaussian, RadialKernel
@@ -147,7 +147,7 @@ def test_evaluate_gives_what_the_command_prints(capsys):
 def test_a_time_budget_becomes_the_run_of_that_many_steps(workdir, monkeypatch):
     clock = SimpleNamespace(now=0.0)
     timer = SimpleNamespace(monotonic=lambda: clock.now)
-    for module in (budget, sys.modules[mmdgen.train.__module__]):
+    for module in (budget, devices, sys.modules[mmdgen.train.__module__]):
         monkeypatch.setattr(module, "time", timer)
 
     def slowed(name, seconds):
