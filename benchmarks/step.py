@@ -36,7 +36,8 @@ class Bare:
         def lap(name: str) -> None:
             nonlocal last
             if timed:
-                self.parts[name] += -last + (last := now(device))
+                before, last = last, now(device)
+                self.parts[name] += last - before
 
         feed, count = module.feed, module.feed.batches.problems
         problems = torch.arange(count, device=device) if feed.domain.label_weights else None
@@ -56,8 +57,7 @@ class Bare:
         lap("backward pass")
         torch.nn.utils.clip_grad_norm_(self.generator.parameters(), 1.0)
         self.optimizer.step()
-        update = torch.optim.swa_utils.get_ema_multi_avg_fn(0.99)
-        update(list(self.averaged.parameters()), list(self.generator.parameters()), None)
+        module.optimiser.average(self.averaged, self.generator, 0.99)
         lap("optimiser and average")
 
 

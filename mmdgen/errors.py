@@ -39,3 +39,8 @@ def require_share(**values: float) -> None:
     for name, value in values.items():
         if not 0 <= value < 1:
             raise InputError(f"{name} must be at least 0 and below 1, but is {value}.")
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as ``1 column`` or ``2,000 columns``, for a message."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -6,15 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-_STREAMS = (
-    "weights",
-    "batch",
-    "step",
-    "monitor",
-    "networks",
-    "flow",
-    "fit",
-)  # stored runs fix the order: add at the end
+# Stored runs fix the order, so add at the end.
+_STREAMS = ("weights", "batch", "step", "monitor", "networks", "flow", "fit")
 
 
 def derive(seed: int, stream: str, position: int = 0) -> int:

@@ -1,6 +1,7 @@
 """Where presets, shipped checkpoints and cached data live. It does not import torch."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 TOYS = ("ring", "grid", "moons", "spiral", "checkerboard")
@@ -27,4 +28,12 @@ def cache_folder(chosen: str | Path | None = None) -> Path:
 def is_users_path(name: str | Path) -> bool:
     """Whether there is such a file or folder. It wins over a data set's name, unless it is the run on that data."""
     path = Path(name).expanduser()
-    return path.exists() and not (name in (*TOYS, *DATA_SETS) and (path / RUN_MARK).exists())
+    if name in (*TOYS, *DATA_SETS) and path.is_dir():
+        return not is_run_folder({file.name for file in path.iterdir()})
+    return path.exists()
+
+
+def is_run_folder(files: Container[str]) -> bool:
+    """Whether a folder with these files is a run's. One that was copied, or is from version 0.1, has no mark."""
+    signs = RUN_MARK, ".lock", "last.ckpt", "generator.safetensors", "flow.gif"
+    return "config.yaml" in files and any(name in files for name in signs)

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 import mmdgen
 from mmdgen import InputError
 from mmdgen.formats import model_file
-from mmdgen.nets import MLP, ConvNet, Edges, GrainNet, Model, PhotoNet, Timm
+from mmdgen.nets import MLP, ConvNet, Edges, GrainNet, Model, PhotoNet, TableNet, Timm
 from mmdgen.nets.domain import Domain
 from mmdgen.resources import shipped
 
@@ -105,9 +105,17 @@ def test_foreign_and_truncated_files_are_named_and_never_run(model, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_loading_does_not_import_lightning():
-    script = "import sys, mmdgen; mmdgen.load('ring').sample(1); print('lightning' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+def test_loading_imports_neither_lightning_nor_torchs_compiler(tmp_path):
+    images = Domain([3, 8, 8], [8, 8, 3], "uint8")
+    model_file.save(Model(GrainNet([3, 8, 8]), images), tmp_path / "grain.safetensors")
+    model_file.save(Model(TableNet(1), Domain([1], [], "float32", [0], [1])), tmp_path / "table.safetensors")
+    script = (
+        "import sys, mmdgen\n"
+        "for name in sys.argv[1:]: mmdgen.load(name).sample(1)\n"
+        "print({'lightning', 'torch._dynamo'} & set(sys.modules))"
+    )
+    names = [*shipped("checkpoints", ".safetensors"), *tmp_path.iterdir()]
+    assert subprocess.run([sys.executable, "-c", script, *names], capture_output=True, text=True).stdout == "set()\n"
 
 
 def test_the_shipped_ring_has_eight_sharp_modes_of_equal_weight():

@@ -242,3 +242,6 @@ def test_a_run_folder_named_after_its_data_set_does_not_hide_it(workdir):
     assert torch.load("ring/last.ckpt")["global_step"] == 2
     (workdir / "ring").rename("cifar10")
     assert open_source("cifar10")._folder is None
+    for hidden in (workdir / "cifar10").glob(".*"):  # as in a copy, or a run of version 0.1
+        hidden.unlink()
+    assert open_source("cifar10")._folder is None

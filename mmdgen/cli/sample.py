@@ -5,6 +5,7 @@ import argparse
 from torch import nn
 
 from mmdgen.devices import choose_device
+from mmdgen.errors import counted
 from mmdgen.formats.model_file import load
 from mmdgen.formats.writers import write_samples
 from mmdgen.importing import import_class
@@ -22,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
     model = open_model(args).to(device)
     out = ("samples.csv" if model.domain.fields else "samples.png") if args.out is None else args.out
     n = write_samples(model, out, args.n, args.overwrite, **options)
-    print(f"wrote {n:,} sample{'s' * (n > 1)} to {out}")
+    print(f"wrote {counted(n, 'sample')} to {out}")

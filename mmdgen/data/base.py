@@ -19,7 +19,7 @@ from mmdgen.data.samples import Samples
 from mmdgen.data.splitting import count_different, split_rows
 from mmdgen.data.symmetry import is_mirror_symmetric
 from mmdgen.data.units import describe
-from mmdgen.errors import InputError, require_positive
+from mmdgen.errors import InputError, counted, require_positive
 from mmdgen.nets.domain import Domain
 
 Kind = Literal["points", "table", "grey", "colour"]
@@ -138,7 +138,9 @@ class DataModule(lightning.LightningDataModule):
     def class_numbers(self, rows: np.ndarray) -> np.ndarray:
         """The class of each row if the data is conditional, and otherwise 0."""
         labels = self.samples.labels
-        return labels[rows % len(labels)].astype(np.int64) if self.by_class and labels is not None else 0 * rows
+        if labels is None or not self.by_class:
+            return np.zeros_like(rows)
+        return labels[rows % len(labels)].astype(np.int64)
 
     @property
     def domain(self) -> Domain:
@@ -216,11 +218,12 @@ class DataModule(lightning.LightningDataModule):
         samples, shape = self.samples, self.units.shape
         count = len(samples.values) if samples.labels is None else np.count_nonzero(samples.labels >= 0)
         classes = f" in {len(self.domain.classes)} classes" if self.by_class else ""
-        classes += f", given {width} number{'s' * (width > 1)}" if (width := len(self.units.condition_mean)) else ""
+        if self.units.condition_mean:
+            classes += f", given {counted(len(self.units.condition_mean), 'number')}"
         if not self.units.is_images:
             columns = len(samples.fields) or samples.shape[0]
             kind = "rows" if samples.fields else "points"
-            return f"{count:,} {kind} with {columns} column{'s' * (columns > 1)}{classes}"
+            return f"{count:,} {kind} with {counted(columns, 'column')}{classes}"
         changes = f" ({samples.changes})" if samples.changes else ""
         mirrored = ", and their mirror images" if self.has_mirror_images else ""
         kind = "grey" if shape[0] == 1 else "colour"

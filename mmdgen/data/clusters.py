@@ -50,10 +50,11 @@ def _k_means(centres: Tensor, points: Tensor) -> Tensor:
 
 def _spread_out(points: Tensor, most: int) -> Tensor:
     """Up to ``most`` points, each far from those before it. A tight mode gets only one."""
-    chosen = points[:1]
-    while (
-        len(chosen) < most and (gaps := torch.cdist(points, chosen).amin(1)).max() > 0.5 * points.norm(dim=1).median()
-    ):
+    chosen, far = points[:1], 0.5 * points.norm(dim=1).median()
+    while len(chosen) < most:
+        gaps = torch.cdist(points, chosen).amin(1)
+        if gaps.max() <= far:
+            break
         chosen = torch.cat([chosen, points[gaps.argmax()][None]])
     return chosen
 

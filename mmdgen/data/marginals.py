@@ -28,10 +28,8 @@ def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others:
     while len(order) < levels:
         distances[:, order[-1]] = np.inf
         order.append(int(distances[order[-1]].argmin()))
-    values, shares = (
-        np.arange(levels, dtype=float).repeat(2),
-        np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column),
-    )
+    values = np.arange(levels, dtype=float).repeat(2)
+    shares = np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column)
     encoded = values / max(1, levels - 1) + (shares[::2] + shares[1::2]).repeat(2) / 2
     return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
 

@@ -1,5 +1,6 @@
 """Choosing the held-out rows, so that none of them has a duplicate among the training rows."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -26,7 +27,7 @@ def split_rows(samples: Samples, stream: Stream) -> tuple[np.ndarray, np.ndarray
     quota = min(count // 10, 2000) if count >= 100 and not samples.held_out else 0
     labels = np.zeros(count, int) if samples.labels is None else samples.labels + 1  # 0 is for those left out
     sizes = np.bincount(labels)
-    spare = np.where(sizes >= 20, sizes // 2, sizes >= 10)
+    spare = np.select([sizes >= 20, sizes >= 10], [sizes // 2, 1], 0)
     taken = 0
     for group in duplicate_groups(samples, order[:quota], stream) if quota else ():
         needed = np.bincount(labels[group], minlength=len(sizes))
@@ -48,8 +49,9 @@ def duplicate_groups(samples: Samples, rows: np.ndarray, stream: Stream) -> Iter
     folded = _folded(stream(np.arange(len(samples.values))))
     folded -= folded.mean(0)
     limit = (DUPLICATE * typical_distance(folded)) ** 2
-    near = (sq_distances(folded[part], folded).numpy() <= limit for part in torch.from_numpy(rows).split(64))
-    return (np.union1d(np.flatnonzero(mask), [row]) for mask, row in zip((m for part in near for m in part), rows))
+    parts = (sq_distances(folded[part], folded).numpy() <= limit for part in torch.from_numpy(rows).split(64))
+    masks = itertools.chain.from_iterable(parts)
+    return (np.union1d(np.flatnonzero(mask), [row]) for mask, row in zip(masks, rows))
 
 
 def count_different(samples: Samples, rows: np.ndarray, enough: int, stream: Stream) -> int:

@@ -33,14 +33,17 @@ def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
     if values.size > _DESCRIBED_NUMBERS:
         rows = np.random.default_rng(0).choice(len(values), _DESCRIBED_NUMBERS // values.shape[1], replace=False)
         values = values[np.sort(rows)]
-    is_narrow = values.dtype.kind == "f" and values.dtype.itemsize <= 4
-    dtype = "float32" if is_narrow else values.dtype.name if values.dtype.kind != "f" and with_marginals else "float64"
+    if values.dtype.kind == "f":
+        dtype = "float32" if values.dtype.itemsize <= 4 else "float64"
+    else:
+        dtype = values.dtype.name if with_marginals else "float64"
     domain = Domain([], list(samples.values.shape[1:]), dtype, fields=samples.fields)
     domain.marginals = _marginals(samples, values) if with_marginals else []
     mean, scale = _moments([domain.encode(chunk) for _, chunk in chunks(values)])
     start = 0
     for marginal in domain.marginals:  # a rare level or value must not outweigh everything else
-        slots = slice(start, start := start + marginal.slots)
+        slots = slice(start, start + marginal.slots)
+        start = slots.stop
         span = marginal.encoded[-1] - marginal.encoded[0] if marginal.encoded else 0
         scale[slots] = np.maximum(scale[slots], [span / 8, 0.25][: marginal.slots])
     domain.shape, domain.mean, domain.scale = [len(mean)], mean.tolist(), scale.tolist()

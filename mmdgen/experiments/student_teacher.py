@@ -93,11 +93,8 @@ class StudentTeacher:
                 if epoch in wanted:
                     outputs = [network(part) for part in inputs]
                     train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
-                    run.rows.append(
-                        dict(
-                            method=method, seed=seed, level=level, epoch=epoch, seconds=seconds, train=train, test=test
-                        )
-                    )
+                    row = dict(method=method, seed=seed, level=level, epoch=epoch)
+                    run.rows.append(row | dict(seconds=seconds, train=train, test=test))
                     run.students[epoch] = outputs[1].cpu()
         return run
 
@@ -122,10 +119,8 @@ class StudentTeacher:
             yield network
 
     def _dense(self, inputs: Tensor, labels: Tensor, level: float) -> Iterator[Network]:
-        student, noise = (
-            DenseStudent(self.dim, self.particles, _HIDDEN, inputs.device),
-            Halving(level, self.halve_every),
-        )
+        student = DenseStudent(self.dim, self.particles, _HIDDEN, inputs.device)
+        noise = Halving(level, self.halve_every)
         for epoch in itertools.count():
             for batch in torch.randperm(len(inputs)).split(_BATCH):
                 student.step(inputs[batch], labels[batch], self.step_size, noise(epoch))
@@ -138,7 +133,8 @@ class StudentTeacher:
             report(f"seed {seed}, {name}: train error {last['train']:.2e}, test error {last['test']:.2e}")
             return run
 
-        levels, seeds = ({"noisy": self.noise, "diffusion": self.diffusion}, range(self.seed, self.seed + self.seeds))
+        levels = {"noisy": self.noise, "diffusion": self.diffusion}
+        seeds = range(self.seed, self.seed + self.seeds)
         runs = {m: [train(m, seed, levels.get(m, 0.0)) for seed in seeds] for m in ["plain", "noisy", *self.baselines]}
         sweeps = {"noisy": self.noise_sweep, "diffusion": self.diffusion_sweep}
         swept = [train(method, self.seed, level) for method in sweeps for level in sweeps[method]]
@@ -156,10 +152,8 @@ def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Im
     panels = figure.subplots(1, 3 if swept else 2, subplot_kw={"xscale": "log", "yscale": "log"})
     for axes, (x, y) in zip(panels, [("seconds", "train"), ("epoch", "test")]):
         for method, found in runs.items():
-            means = (
-                [statistics.mean(row[key] for row in rows) for rows in zip(*(run.rows for run in found))]
-                for key in (x, y)
-            )
+            epochs = list(zip(*(run.rows for run in found)))  # each has a row for every seed
+            means = ([statistics.mean(row[key] for row in rows) for rows in epochs] for key in (x, y))
             axes.plot(*means, color=COLOURS[method], label=method)
         axes.set(xlabel="CPU seconds" if x == "seconds" else x, title=f"{y} error (MMD²)")
     panels[0].legend()

@@ -178,9 +178,8 @@ def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Pat
     count = sum(parameter.numel() for parameter in network.parameters())
     if count > MAX_PARAMETERS:
         raise InputError(f"'{path}' asks for {count:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
-    if sum(tensor.numel() for tensor in network.state_dict().values()) != sum(
-        tensor.numel() for tensor in weights.values()
-    ):
+    wanted, held = (sum(tensor.numel() for tensor in state.values()) for state in (network.state_dict(), weights))
+    if wanted != held:
         raise ValueError(f"it asks for {count:,} parameters, which is not what the file holds")
     with seeded(0), _WithoutValues():  # the caller's random numbers stay as they were
         return _BUILT_IN[stored["class"]](**stored["args"])

@@ -18,13 +18,12 @@ from mmdgen.formats import table_writers
 from mmdgen.formats.model_file import is_built_in
 from mmdgen.formats.outputs import output_file
 from mmdgen.nets import Model
+from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The most samples in one picture, for images and for points. Folders and arrays have no limit.
-_GRID_LIMITS, _WALK_LIMITS = (4096, 1_000_000), (256, 10_000)
 _MAX_PT_NUMBERS = 10**9  # torch.save needs them all in memory
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 _WALK_FRAMES, _WALK_STOPS = 72, 3
@@ -51,9 +50,7 @@ def write_samples(model: Model, target: str, n: int | None = None, overwrite: bo
         raise InputError(f"images cannot be written as {suffix}. Use --out FILE.npy, grid.png or a folder.")
     if model.domain.fields and suffix not in (*table_writers.SUFFIXES, *_PICTURES):
         raise InputError(f"a table cannot be written as {suffix}. Use --out FILE.csv, .tsv or .parquet.")
-    limits = _WALK_LIMITS if suffix == ".gif" else _GRID_LIMITS if suffix in _PICTURES else None
-    limit = limits[not images] if limits else _MAX_PT_NUMBERS // math.prod(model.domain.shape) if suffix == ".pt" else n
-    if n > limit:
+    if n > (limit := _most_samples(suffix, model.domain)):
         raise InputError(f"one {suffix} holds at most {limit:,} samples. Write more to a folder or a .npy file.")
     with output_file(out, overwrite) as path:
         if suffix == ".gif":
@@ -73,6 +70,14 @@ def write_samples(model: Model, target: str, n: int | None = None, overwrite: bo
         else:
             _write_zip(_as_files(model, batches, n), path)
     return n
+
+
+def _most_samples(suffix: str, domain: Domain) -> float:
+    if suffix == ".gif":
+        return 256 if domain.is_images else 10_000
+    if suffix in _PICTURES:
+        return 4096 if domain.is_images else 1_000_000
+    return _MAX_PT_NUMBERS // math.prod(domain.shape) if suffix == ".pt" else math.inf
 
 
 def _tables(model: Model, n: int, **options: Any) -> Iterator["pd.DataFrame"]:
@@ -153,15 +158,13 @@ def _walk(model: Model, n: int, **options: Any) -> Iterator[Image.Image]:
     def samples_at(turn: float) -> torch.Tensor:
         own = math.cos(2 * math.pi * turn) * start + math.sin(2 * math.pi * turn) * towards
         own = domain.with_conditions(own, None if conditions is None else conditions[:1])
-        labels = None if stops is None else _between(stops, turn, len(domain.label_weights)) if mixes else stops[0]
+        labels = None
+        if stops is not None:
+            labels = _between(stops, turn, len(domain.label_weights)) if mixes else stops[0]
         with model.evaluating():
             parts = (slice(i, i + 64) for i in range(0, n, 64))
-            return torch.cat(
-                [
-                    domain.to_data_units(generate(model.generator, own[i], None if labels is None else labels[i]))
-                    for i in parts
-                ]
-            )
+            outputs = [generate(model.generator, own[i], None if labels is None else labels[i]) for i in parts]
+        return domain.to_data_units(torch.cat(outputs))
 
     first = samples_at(0)
     for frame in range(_WALK_FRAMES):

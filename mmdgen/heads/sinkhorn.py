@@ -55,9 +55,8 @@ class _SinkhornWitness(Witness):
         within, across = self._logits(self.x, self.x, skip_own), self._logits(self.x, self.y)
         own, other = torch.zeros_like(within[..., :1, :]), torch.zeros_like(across[..., :1, :])
         for _ in range(self.head.iterations):
-            own = (
-                own - _log_mean_exp(within + (own + self.log_x), -1).mT
-            ) / 2  # symmetric, so averaging converges fast
+            # This problem is symmetric, so averaging converges fast.
+            own = (own - _log_mean_exp(within + (own + self.log_x), -1).mT) / 2
             rows = self.log_x.mT - _log_mean_exp(across + (other + self.log_y), -1)
             other = -_log_mean_exp(across + rows, -2)
         z = z - self.centre

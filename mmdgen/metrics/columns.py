@@ -39,9 +39,8 @@ def pair_distances(a: np.ndarray, real: np.ndarray) -> np.ndarray:
     def joint(values: np.ndarray) -> np.ndarray:
         values = values[:, :count]
         bins = (values[:, None] > edges).sum(1) + (values[:, None] >= edges).sum(1)  # a value that recurs gets its own
-        member = np.eye(2 * _BINS, dtype=np.float32)[np.where(np.isnan(values), 2 * _BINS - 1, bins)].reshape(
-            len(values), -1
-        )
+        bins[np.isnan(values)] = 2 * _BINS - 1
+        member = np.eye(2 * _BINS, dtype=np.float32)[bins].reshape(len(values), -1)
         return member.T @ member / len(values)
 
     gaps = np.abs(joint(a) - joint(real)).reshape(count, 2 * _BINS, count, 2 * _BINS).sum((1, 3)) / 2

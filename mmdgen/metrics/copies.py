@@ -86,10 +86,8 @@ class CopyFinder:
     def compare_rows(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """The same for real samples, each against all that are not duplicates of it."""
         queries = self._embedded(rows)
-        if not self.data.units.is_images and self._is_discrete():
-            return self._compare(
-                queries, beyond=-1, rank=2, among=1
-            )  # for discrete values, only the row itself is left out
+        if not self.data.units.is_images and self._is_discrete():  # then only the row itself is left out
+            return self._compare(queries, beyond=-1, rank=2, among=1)
         return self._compare(queries, beyond=self.duplicate, among=1)
 
     @functools.cached_property

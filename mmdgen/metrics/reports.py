@@ -44,10 +44,8 @@ def _parts(data: DataModule, n: int | None) -> tuple[np.ndarray, np.ndarray, int
 
 def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) -> Report:
     finder = CopyFinder(data)
-    finding, distance = (
-        finder.examine(model, seed),
-        "nearest_training_" + ("image" if data.units.is_images else "point"),
-    )
+    finding = finder.examine(model, seed)
+    distance = "nearest_training_image" if data.units.is_images else "nearest_training_point"
     compared = {"generated": finder.compare(map(finder.in_network_units, model.stream(_SEARCHED, seed)))}
     compared |= {"held_out": finder.compare_rows(held[:_SEARCHED])} if len(held) else {}
     found = {
@@ -72,9 +70,9 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
     check_shape(model, data)
     reference, held, n = _parts(data, n)
     real, standard = data.point_rows(reference), data.rows(reference)
-    sets = {"generated": model.sample(n, seed).double().cpu().numpy()} | (
-        {"held_out": data.point_rows(held)} if len(held) else {}
-    )
+    sets = {"generated": model.sample(n, seed).double().cpu().numpy()}
+    if len(held):
+        sets["held_out"] = data.point_rows(held)
     unit = float((2 * standard.var(0).sum()).sqrt()) or 1.0  # the distance between two real points
     kernel, compared = Laplace([0.05 * unit, 0.2 * unit, unit]), dict[str, Scores]()
     by_column = {name: columns.column_distances(values, real) for name, values in sets.items()}
@@ -158,9 +156,8 @@ class ImageScorer:
             return torch.cat([self.network((255 * part).round() / 255) for part in parts])  # as saved to a file
 
     def _compare(self, features: Tensor) -> Scores:
-        count = min(
-            len(features), len(self.held) or len(self.reference), 10_000
-        )  # precision and recall move with the count
+        # Precision and recall move with the count, so every set gets the same.
+        count = min(len(features), len(self.held) or len(self.reference), 10_000)
         precision, recall = scores.precision_recall(features[:count], self._real[:count])
         return {
             "samples": len(features),

@@ -132,11 +132,8 @@ class Domain:
         if condition is None:
             return None
         given = torch.as_tensor(condition, dtype=torch.float64, device="cpu")
-        is_one = given.numel() == width
-        if (
-            not (is_one or given.shape in ((count, width), (count * width,) if width == 1 else ()))
-            or not given.isfinite().all()
-        ):
+        one_each = [(count, width), (count,)] if width == 1 else [(count, width)]
+        if not (given.numel() == width or given.shape in one_each) or not given.isfinite().all():
             raise InputError(
                 f"a condition is {width} finite number(s), once or for each of {count} samples, "
                 f"not {tuple(given.shape)}."

@@ -92,13 +92,12 @@ class Edges(Encoder):
     Args:
         first: Filters in the first layer.
         second: Filters in the second.
-        positions: Also give the second layer's positions, as a block of their own.
     """
 
-    def __init__(self, first: int = 8, second: int = 48, positions: bool = False) -> None:
+    def __init__(self, first: int = 8, second: int = 48) -> None:
         super().__init__()
         require_positive(first=first, second=second)
-        self.first, self.second, self.positions, self.position_blocks = first, second, positions, int(positions)
+        self.first, self.second = first, second
         rng = torch.Generator().manual_seed(0)
         grey, tint = torch.randn(first, 1, 3, 3, generator=rng), torch.randn(first, 3, 3, 3, generator=rng)
         self.grey: Tensor
@@ -118,12 +117,11 @@ class Edges(Encoder):
         chosen = torch.multinomial(patches.norm(dim=1) + 1e-12, len(self.patches), replacement=True, generator=rng)
         self.patches.copy_(_as_filters((patches[chosen] @ whitening).view(self.patches.shape)))
 
-    def forward(self, images: Tensor) -> Tensor | list[Tensor]:
+    def forward(self, images: Tensor) -> Tensor:
         x = _layer(self._first_layer(images), self.patches)
         if max(x.shape[2:]) > 8:
             x = functional.avg_pool2d(x, math.ceil(max(x.shape[2:]) / 8), ceil_mode=True)
-        x = (x.float() + 0.03).sqrt().movedim(1, -1)
-        return [x.flatten(1), x.flatten(1, 2)] if self.positions else x.flatten(1)
+        return (x.float() + 0.03).sqrt().movedim(1, -1).flatten(1)
 
     def _first_layer(self, images: Tensor) -> Tensor:
         if images.ndim != 4:

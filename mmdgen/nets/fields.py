@@ -44,9 +44,8 @@ class Field:
         if self.kind in ("date", "duration"):
             spans = pd.to_timedelta((series * 1e6).round().astype("Int64"), unit="us")
             zone = getattr(pd.api.types.pandas_dtype(self.dtype), "tz", None)
-            series = (
-                spans if self.kind == "duration" else pd.Timestamp(0, tz="UTC" if zone else None).as_unit("us") + spans
-            )
+            epoch = pd.Timestamp(0, tz="UTC" if zone else None).as_unit("us")
+            series = spans if self.kind == "duration" else epoch + spans
         return series.astype(self.dtype).rename(self.name)
 
 

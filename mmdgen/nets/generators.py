@@ -198,18 +198,16 @@ class PhotoNet(nn.Module):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
         channels = [*(max(min(width, 16), width >> i) for i in range(count)), 16]
-        self.upsample = nn.Sequential()  # `forward` merges each doubling into its convolution
-        for a, b in pairwise(channels):
-            self.upsample.extend(
-                [nn.GroupNorm(1, a), nn.LeakyReLU(0.2), nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, padding=1)]
-            )
+        self.upsample = nn.ModuleDict()  # stored files fix these names
+        for i, (a, b) in enumerate(pairwise(channels)):
+            self.upsample.update({str(4 * i): nn.GroupNorm(1, a), str(4 * i + 3): nn.Conv2d(a, b, 3, padding=1)})
         self.out = nn.Sequential(nn.LeakyReLU(0.2), nn.Conv2d(16, shape[0], 3, padding=1))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         x = self.project(with_labels(self.embed(latents), self.classes, labels))
-        x, layers = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), list(self.upsample)
-        for normalise, activate, conv in zip(layers[::4], layers[1::4], layers[3::4]):
-            x = doubled_convolution(activate(normalise(x)), conv)
+        x, layers = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), list(self.upsample.values())
+        for normalise, conv in zip(layers[::2], layers[1::2]):
+            x = doubled_convolution(functional.leaky_relu(normalise(x), 0.2), conv)
         activate, conv = self.out
         return narrowing_convolution(activate(x), conv)[..., : self.shape[1], : self.shape[2]].float().sigmoid()

@@ -45,7 +45,7 @@ class Marginal:
 
     @property
     def slots(self) -> int:
-        return 1 + bool(self.empty)
+        return 2 if self.empty else 1
 
     def encode(self, column: np.ndarray) -> np.ndarray:
         """Values ``(n,)`` to slots ``(n, slots)``, not yet standardised. An empty cell stands at the median."""

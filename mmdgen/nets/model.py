@@ -61,7 +61,7 @@ class Model(nn.Module):
     def __init__(self, generator: nn.Module, domain: Domain, encoders: list[str] | None = None) -> None:
         super().__init__()
         self.generator, self.domain, self.encoders = generator, domain, encoders or []
-        self.latent_dim = latent_dim_of(generator) + bool(domain.label_weights)
+        self.latent_dim = latent_dim_of(generator) + (1 if domain.label_weights else 0)
         self.usual_conditions: np.ndarray | None = None
         domain.prepare()
 
@@ -81,11 +81,8 @@ class Model(nn.Module):
         weight, size = next(self.generator.parameters()), max(1, _DECODED_NUMBERS // math.prod(self.domain.shape))
 
         def part(value: Any, start: int) -> Any:
-            return (
-                value[start : start + size]
-                if isinstance(value, Tensor) and value.shape[:1] == latents.shape[:1]
-                else value
-            )
+            one_each = isinstance(value, Tensor) and value.shape[:1] == latents.shape[:1]
+            return value[start : start + size] if one_each else value
 
         with self.evaluating():
             starts = range(0, max(1, len(latents)), size)
@@ -137,11 +134,9 @@ class Model(nn.Module):
     def classes_of(self, latents: Tensor, label: Label = None) -> list[str]:
         """The name of each sample's class. Empty if there are no classes."""
         labels = self.domain.pick_labels(latents[:, -1], label) if self.domain.classes else None
-        return (
-            []
-            if labels is None
-            else [self.domain.classes[i] for i in (labels // self.domain.labels_per_class).tolist()]
-        )
+        if labels is None:
+            return []
+        return [self.domain.classes[i] for i in (labels // self.domain.labels_per_class).tolist()]
 
     def inputs(
         self, n: int, seed: int | None = None, label: Label = None, truncation: float = 1.0, condition: Any = None

@@ -10,7 +10,6 @@ from typing import Any
 
 import lightning
 import torch
-from torch.nn.parameter import is_lazy
 
 from mmdgen.devices import now
 from mmdgen.run.monitor import Monitor
@@ -38,9 +37,8 @@ class Rehearsal(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         self._first = trainer.global_step + _UNTIMED_STEPS
-        self._state = {
-            name: copy.deepcopy(value) for name, value in pl_module.state_dict().items() if not is_lazy(value)
-        }
+        state = pl_module.state_dict()
+        self._state = {name: copy.deepcopy(value) for name, value in state.items() if not name.startswith("objective.")}
         # A head may make its weights at its first step, which loading could not undo.
         self._objective, pl_module.objective = pl_module.objective, copy.deepcopy(pl_module.objective)
         pl_module.draws.pairing.regression = False  # those steps are few, and much faster than the rest

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from mmdgen.errors import InputError
 from mmdgen.files import PARTIAL, write_text
 from mmdgen.formats.config import config_text, is_whole, read_config
-from mmdgen.resources import RUN_MARK
+from mmdgen.resources import RUN_MARK, is_run_folder
 
 
 class RunFolder:
@@ -76,9 +76,7 @@ class RunFolder:
         write_text(self.config, config_text(config))
 
     def _is_ours(self) -> bool:
-        """A run leaves its mark, but a copy of the folder may lack hidden files."""
-        signs = (RUN_MARK, ".lock", self.checkpoint.name, self.generator.name, "summary.json")
-        if not self.config.is_file() or not any((self.path / name).exists() for name in signs):
+        if not is_run_folder({file.name for file in self.path.iterdir()}):
             return False
         config = read_config(self.config)
         return is_whole(config) or {"version", "experiment", "seeds"} <= set(config)

@@ -94,10 +94,11 @@ class Monitor(lightning.Callback):
             return found, model.picture(torch.from_numpy(real))
         fake = model.sample(max(len(real), 500), seed=0).double().cpu().numpy()
         auc = classifier_auc(fake[: len(real)], real)
-        title = "the columns and the pairs that differ most" + (
-            f"; a classifier's AUC is {auc:.2f} (0.5 is best)" if auc else ""
-        )
-        title += f"\n{self.guard.latest}" if self.guard.latest else ""
+        title = "the columns and the pairs that differ most"
+        if auc:
+            title += f"; a classifier's AUC is {auc:.2f} (0.5 is best)"
+        if self.guard.latest:
+            title += f"\n{self.guard.latest}"
         return found | ({"auc": auc} if auc else {}), table_picture(model.domain, fake, real, title)
 
     def _report(self, trainer: lightning.Trainer, module: FlowModule, extra: Row) -> None:

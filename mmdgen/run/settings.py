@@ -12,19 +12,8 @@ from mmdgen.schedules import Schedule
 from mmdgen.training import Term
 
 MAY_CHANGE = {
-    *(
-        "version",
-        "preset",
-        "data",
-        "out",
-        "steps",
-        "minutes",
-        "most_passes",
-        "cache_dir",
-        "feature_cache_mb",
-        "compile",
-    ),
-    *("device", "trainer", "report_every", "save_every_seconds", "score_network", "allow_copies"),
+    *("version", "preset", "data", "out", "steps", "minutes", "most_passes", "cache_dir", "feature_cache_mb"),
+    *("compile", "device", "trainer", "report_every", "save_every_seconds", "score_network", "allow_copies"),
 }
 """These may differ when a run resumes. The data is compared by its contents, not by its path."""
 

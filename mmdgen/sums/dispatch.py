@@ -69,18 +69,19 @@ def run(job: Job, pairs: int | None = None) -> Sums:
 def _in_passes(job: Job) -> Sums:
     """Answer with one pass over the pairs for each thing that is wanted."""
 
-    def one_pass(job: Job, gradient: bool) -> Tensor:
-        is_fused = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
-        path: Any = fused if is_fused else tiled
-        return (path.gradients if gradient else path.values)(job.kernels, job.z, job.points, job.weights, job.skip_own)
+    def path(job: Job, gradient: bool) -> Any:
+        return fused if fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device) else tiled
+
+    def values(job: Job) -> Tensor:
+        return path(job, gradient=False).values(job.kernels, job.z, job.points, job.weights, job.skip_own)
 
     def by_queries(job: Job) -> Tensor:
-        found = one_pass(job, gradient=True)
+        found = path(job, gradient=True).gradients(job.kernels, job.z, job.points, job.weights, job.skip_own)
         return found if job.outer is None else found.mul_(job.outer[..., None])
 
     nothing = job.z.new_empty(0)
     return Sums(
-        one_pass(job, gradient=False) if job.values else nothing,
+        values(job) if job.values else nothing,
         by_queries(job) if job.by_z else nothing,
         by_queries(job.swapped()) if job.by_points else nothing,
     )

@@ -5,6 +5,7 @@ Shapes are those of `mmdgen.sums.tiled`. Any radial kernel works whose profile c
 
 import functools
 import importlib.util
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -82,67 +83,95 @@ def source_of(formula: Formula, floor: float | Tensor, scale: float) -> tuple[st
 def values(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     """The same as `mmdgen.sums.tiled.values`, always by differences."""
     with torch.cuda.device(z.device if z.is_cuda else -1):
-        return _launch(kernels, z, points, weights, skip_own, gradient=False)[..., 0]
+        return _Launcher(kernels, points, weights, skip_own, gradient=False).by_differences(z)[..., 0]
 
 
 def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     """The same as `mmdgen.sums.tiled.gradients`."""
     (problems, queries, dim), count = z.shape, points.shape[1]
-    rows = queries if dim <= _MOST_AXES else 128 * _ceil(_STORED_PAIRS, 128 * problems * count)
     with torch.cuda.device(z.device if z.is_cuda else -1):
-        found = [
-            _launch(kernels, z[:, first : first + rows], points, weights, skip_own, first=first)
-            for first in range(0, queries, rows)
-        ]
+        launcher = _Launcher(kernels, points, weights, skip_own, gradient=True)
+        if is_direct(z, points):
+            return launcher.by_differences(z)
+        rows = queries if dim <= _MOST_AXES else 128 * _ceil(_STORED_PAIRS, 128 * problems * count)
+        found = [launcher.by_products(z[:, first : first + rows], first) for first in range(0, queries, rows)]
     return found[0] if len(found) == 1 else torch.cat(found, dim=2)
 
 
-def _launch(
-    kernels: list[Kernel],
-    z: Tensor,
-    points: Tensor,
-    weights: Tensor,
-    skip_own: bool,
-    gradient: bool = True,
-    first: int = 0,
-) -> Tensor:
-    """The sums at the queries from number ``first`` on."""
-    from mmdgen.sums import triton_kernels as programs
+class _Launcher:
+    """Launches the programs that sum over some points, for one piece of the queries at a time."""
 
-    z, points, weights = z.contiguous(), points.contiguous(), weights.contiguous()
-    (problems, queries, dim), count = z.shape, points.shape[1]
-    direct = is_direct(z, points) or not gradient
-    by_differences, by_products = difference_tiling(dim), product_tiling(dim)
-    blocks = problems * _ceil(queries, (by_differences if direct else by_products)["ROWS"])
-    span = 128 * _ceil(count, 128 * _ceil(_PROGRAMS, blocks * _ceil(dim, _MOST_AXES)))
-    parts = _ceil(count, span)
-    near = z.new_empty(problems, parts, queries, dtype=torch.int8)
-    outs = z.new_empty(len(kernels), problems, parts, queries, dim if gradient else 1)
-    if not direct:
-        centre = points.mean(1)
-        z_split, points_split = (_split(x, centre, by_products["WIDTH"]) for x in (z, points))
+    def __init__(self, kernels: list[Kernel], points: Tensor, weights: Tensor, skip_own: bool, gradient: bool) -> None:
+        from mmdgen.sums import triton_kernels
+
+        self.programs: Any = triton_kernels
+        self.points, self.weights, self.gradient = points.contiguous(), weights.contiguous(), gradient
+        self.problems, self.count, self.dim = points.shape
+        self.constants, self.options = [], []  # for each kernel
+        for kernel in kernels:
+            formula = trace(kernel, points.dtype, slope=gradient)
+            assert formula is not None
+            source, constants = source_of(formula, sq_dist_floor(kernel, points.dtype), 2.0 if gradient else 1.0)
+            self.constants.append(tuple(c.to(points.device) if isinstance(c, Tensor) else c for c in constants))
+            compiled = triton_kernels.compile_formula(source)
+            self.options.append({"FORMULA": compiled, "SKIP_OWN": bool(skip_own), "DIM": self.dim})
+
+    def by_differences(self, z: Tensor) -> Tensor:
+        z = z.contiguous()
+        span, near, outs = self._allocate(z, difference_tiling(self.dim))
+        for weights, out, constants, options in zip(self.weights, outs, self.constants, self.options):
+            shared = weights, near, out, constants, 0, z.shape[1], self.count
+            self._differences(z, shared, span, options, redo=False)
+        return _added(outs)
+
+    def by_products(self, z: Tensor, first: int) -> Tensor:
+        """The gradients at the queries from number ``first`` on. Blocks with a near pair are redone by differences."""
+        z, tiling = z.contiguous(), product_tiling(self.dim)
+        span, near, outs = self._allocate(z, tiling)
+        z_split, points_split = _split(z, self._centre, tiling["WIDTH"]), self._split_points
         padded = z_split[0].shape[1], points_split[0].shape[1]
-        stored = z.new_empty(problems, *(padded if dim > _MOST_AXES else (1, 1)))
-        if dim > _MOST_AXES:
-            programs.inner_products[(stored.numel() // SQUARE**2,)](
-                *z_split[:2], *points_split[:2], stored, *padded, by_products["WIDTH"], SQUARE, num_stages=2
+        stored = z.new_empty(self.problems, *(padded if self.dim > _MOST_AXES else (1, 1)))
+        if self.dim > _MOST_AXES:
+            self.programs.inner_products[(stored.numel() // SQUARE**2,)](
+                *z_split[:2], *points_split[:2], stored, *padded, tiling["WIDTH"], SQUARE, num_stages=2
             )
-    for kernel, kernel_weights, out in zip(kernels, weights, outs):
-        formula = trace(kernel, z.dtype, slope=gradient)
-        assert formula is not None
-        source, constants = source_of(formula, sq_dist_floor(kernel, z.dtype), 2.0 if gradient else 1.0)
-        constants = tuple(c.to(z.device) if isinstance(c, Tensor) else c for c in constants)
-        shared = kernel_weights, near, out, constants, first, queries, count
-        common = {"FORMULA": programs.compile_formula(source), "SKIP_OWN": bool(skip_own), "DIM": dim}
-        if not direct:
-            grid = problems * padded[0] // by_products["ROWS"], parts, _ceil(dim, by_products["AXES"])
-            programs.by_products[grid](
-                *z_split, *points_split, stored, *shared, *padded, span, NEAR=NEAR, **common, **by_products
+        grid = self.problems * padded[0] // tiling["ROWS"], _ceil(self.count, span), _ceil(self.dim, tiling["AXES"])
+        for weights, out, constants, options in zip(self.weights, outs, self.constants, self.options):
+            shared = weights, near, out, constants, first, z.shape[1], self.count
+            self.programs.by_products[grid](
+                *z_split, *points_split, stored, *shared, *padded, span, NEAR=NEAR, **options, **tiling
             )
-        programs.by_differences[problems * _ceil(queries, by_differences["ROWS"]), parts](
-            z, points, *shared, span, REDO=not direct, VALUES=not gradient, **common, **by_differences
+            self._differences(z, shared, span, options, redo=True)
+        return _added(outs)
+
+    @functools.cached_property
+    def _centre(self) -> Tensor:
+        return self.points.mean(1)
+
+    @functools.cached_property
+    def _split_points(self) -> tuple[Tensor, Tensor, Tensor]:
+        return _split(self.points, self._centre, product_tiling(self.dim)["WIDTH"])
+
+    def _allocate(self, z: Tensor, tiling: dict[str, int]) -> tuple[int, Tensor, Tensor]:
+        """How many points a program sums over, and room for each such span's flags of near pairs and for its sums."""
+        queries = z.shape[1]
+        blocks = self.problems * _ceil(queries, tiling["ROWS"]) * _ceil(self.dim, _MOST_AXES)
+        span = 128 * _ceil(self.count, 128 * _ceil(_PROGRAMS, blocks))
+        shape = self.problems, _ceil(self.count, span), queries
+        outs = z.new_empty(len(self.options), *shape, self.dim if self.gradient else 1)
+        return span, z.new_empty(shape, dtype=torch.int8), outs
+
+    def _differences(self, z: Tensor, shared: tuple, span: int, options: dict[str, Any], redo: bool) -> None:
+        tiling = difference_tiling(self.dim)
+        grid = self.problems * _ceil(z.shape[1], tiling["ROWS"]), _ceil(self.count, span)
+        self.programs.by_differences[grid](
+            z, self.points, *shared, span, REDO=redo, VALUES=not self.gradient, **options, **tiling
         )
-    return outs.sum(2) if parts > 1 else outs[:, :, 0]
+
+
+def _added(outs: Tensor) -> Tensor:
+    """The sums of all spans together."""
+    return outs.sum(2) if outs.shape[2] > 1 else outs[:, :, 0]
 
 
 def difference_tiling(dim: int) -> dict[str, int]:

@@ -56,8 +56,10 @@ def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain |
         by_class: Its labels are class numbers.
         trained: For a generator that has been trained already. Rows then take the label whose samples they resemble.
     """
+    if each == 1:
+        return by_class
     labels = by_class.labels * each
-    for number in range(by_class.labels.max() + 1 if each > 1 else 0):
+    for number in range(by_class.labels.max() + 1):
         members = by_class.labels == number
         rows, first = by_class.train[members], number * each
         shares = np.array(trained.label_weights[first : first + each] if trained else [])

@@ -24,10 +24,8 @@ def measure(model: Model, space: Space, real: list[Tensor], conditions: Tensor |
         conditions: Those of the real samples, in the data's units. The samples then get the same.
     """
     count, device = max(len(real[0]), 256), real[0].device
-    latents, size = (
-        torch.randn(count, model.latent_dim, device=device),
-        min(512, max(4, 2**20 // math.prod(model.domain.shape))),
-    )
+    latents = torch.randn(count, model.latent_dim, device=device)
+    size = min(512, max(4, 2**20 // math.prod(model.domain.shape)))
     given = None if conditions is None else conditions[torch.arange(count) % len(conditions)]
     with model.evaluating():
         outputs = (

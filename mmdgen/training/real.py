@@ -77,11 +77,9 @@ class RealFeatures:
     def conditions(self, rows: np.ndarray) -> Tensor | None:
         """The standardised conditions of some rows, on the device, if there are any."""
         given = self.data.condition_rows(rows)
-        return (
-            None
-            if given is None
-            else to_device(self.data.units.standardise_conditions(torch.from_numpy(given)), self.device)
-        )
+        if given is None:
+            return None
+        return to_device(self.data.units.standardise_conditions(torch.from_numpy(given)), self.device)
 
     def stream(self, rows: np.ndarray) -> Iterator[list[Tensor]]:
         """`Space.groups` for many rows, a few rows at a time."""

@@ -47,9 +47,9 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 def are_conditions(labels: np.ndarray) -> bool:
     """Whether what was given as labels cannot be classes: they are fractions or vectors, or a column of floats."""
     is_float = labels.dtype.kind == "f"
-    return (labels.ndim == 2 and (is_float or labels.shape[1] > 1)) or (
-        is_float and bool((labels != labels.round()).any())
-    )
+    if labels.ndim == 2 and (is_float or labels.shape[1] > 1):
+        return True
+    return is_float and bool((labels != labels.round()).any())
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -102,12 +102,9 @@ def _read_torch(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"'{path}' holds objects other than tensors, which could run code. Save a tensor.") from None
     except (RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
         raise InputError(f"'{path}' is not a whole .pt file ({error}). Write it with torch.save.") from None
-    items = (
-        stored.items()
-        if isinstance(stored, dict)
-        else enumerate(stored if isinstance(stored, list | tuple) else [stored])
-    )
+    if not isinstance(stored, dict):
+        stored = dict(enumerate(stored if isinstance(stored, list | tuple) else [stored]))
     try:
-        return {str(name): as_array(item) for name, item in items}
+        return {str(name): as_array(item) for name, item in stored.items()}
     except (ValueError, TypeError) as error:
         raise InputError(f"'{path}' does not hold plain tensors ({error}).") from None

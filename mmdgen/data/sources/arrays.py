@@ -43,7 +43,8 @@ class ArrayDataModule(DataModule):
             (values, labels), name = read_arrays(Path(self.data).expanduser()), f"'{self.data}'"
         else:
             values, labels, name = as_array(self.data), None, "the array"
-        values, labels = detach_from_file(values, self.cache), labels if self.labels is None else as_array(self.labels)
+        values = detach_from_file(values, self.cache)
+        labels = labels if self.labels is None else as_array(self.labels)
         conditions = None if self.given_conditions is None else as_array(self.given_conditions)
         if labels is not None and conditions is None and are_conditions(labels):
             labels, conditions = None, labels

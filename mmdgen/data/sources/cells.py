@@ -78,9 +78,8 @@ class _Column:
                     marked, "could have a decimal mark or a thousands separator. Save numbers without separators"
                 )
             mark = files_mark
-        plain = self.texts.str.replace(f"{'[.]' if mark == ',' else ','}|{_GROUPS}", "", regex=True).str.replace(
-            ",", "."
-        )
+        separators = f"{'[.]' if mark == ',' else ','}|{_GROUPS}"
+        plain = self.texts.str.replace(separators, "", regex=True).str.replace(",", ".")
         values = self._spread(plain.astype(float))
         if plain.str.contains("[.eE]").any() or values.abs().max() >= 2**63:
             return values

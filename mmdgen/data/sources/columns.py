@@ -35,11 +35,8 @@ def why_it_identifies(column: pd.Series) -> str | None:
     if is_text:
         if len(counts) > MAX_LEVELS or counts[counts < _RARE].sum() > 0.3 * len(values):
             return f"{len(counts):,} different texts"
-        return (
-            "free text"
-            if len(counts) > _FEW_LEVELS and np.mean([len(text.split()) for text in counts.index]) > 5
-            else None
-        )
+        words_in_each = np.mean([len(text.split()) for text in counts.index])
+        return "free text" if len(counts) > _FEW_LEVELS and words_in_each > 5 else None
     if whole and len(counts) == len(values) >= 10:
         low, high = float(values.min()), float(values.max())
         if (
@@ -62,12 +59,13 @@ def describe_column(column: pd.Series, is_label: bool) -> Field:
     if len(usual) > MAX_LEVELS:
         raise InputError(f"the label column {name!r} has {len(usual):,} values, past the limit of {MAX_LEVELS}.")
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    order = (
-        _as_levels(pd.Series(column.cat.categories)).tolist()
-        if is_categorical
-        else sorted(usual.dropna(), key=_sorting_key)
-    )
-    levels = [level for level in order if level in usual] + [None] * bool(counts.index.hasnans)
+    if is_categorical:
+        order = _as_levels(pd.Series(column.cat.categories)).tolist()
+    else:
+        order = sorted(usual.dropna(), key=_sorting_key)
+    levels = [level for level in order if level in usual]
+    if counts.index.hasnans:
+        levels.append(None)
     return Field(name, kind, str(column.dtype), levels, is_categorical and column.cat.ordered, is_label)
 
 
@@ -86,9 +84,9 @@ def to_numbers(column: pd.Series, field: Field) -> np.ndarray:
         raise InputError(f"column {field.name!r} is a {_kind(column)} here, but a {field.kind} in the model.")
     if field.kind == "date":
         column = pd.to_datetime(column, utc=True).dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
-    numbers = (column.dt.total_seconds() if field.kind in ("date", "duration") else column).to_numpy(
-        np.float64, na_value=np.nan
-    )
+    if field.kind in ("date", "duration"):
+        column = column.dt.total_seconds()
+    numbers = column.to_numpy(np.float64, na_value=np.nan)
     if np.isinf(numbers).any():
         raise InputError(f"column {field.name!r} has infinity in row {column.index[np.isinf(numbers).argmax()]}.")
     return numbers

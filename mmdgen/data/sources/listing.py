@@ -10,7 +10,7 @@ from typing import IO
 
 from mmdgen.data.decoding import picture_suffixes
 from mmdgen.errors import InputError
-from mmdgen.resources import RUN_MARK
+from mmdgen.resources import is_run_folder
 
 _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
 _MAX_MEMBER_BYTES = 2**30
@@ -45,7 +45,7 @@ class Listing:
         seen = set()
         for parent, folders, files in os.walk(self.path, onerror=refuse, followlinks=True):
             real = os.path.realpath(parent)
-            if real in seen or _is_run(files):  # a loop of links, or a run's own samples
+            if real in seen or is_run_folder(files):  # a loop of links, or a run's own samples
                 folders.clear()
                 continue
             seen.add(real)
@@ -77,7 +77,7 @@ class ZipListing(Listing):
         by_folder: dict[tuple[str, ...], list[str]] = {}
         for *parts, name in (path.split("/") for path in self.members):
             by_folder.setdefault(tuple(parts), []).append(name)
-        runs = [folder for folder, files in by_folder.items() if _is_run(files)]
+        runs = [folder for folder, files in by_folder.items() if is_run_folder(files)]
         for folder, files in sorted(by_folder.items()):
             if not any(map(_is_litter, folder)) and not any(folder[: len(run)] == run for run in runs):
                 yield from ("/".join([*folder, name]) for name in sorted(files) if not _is_litter(name))
@@ -89,10 +89,6 @@ def _member_name(info: zipfile.ZipInfo) -> str:
 
 def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in _JUNK_FOLDERS
-
-
-def _is_run(files: list[str]) -> bool:
-    return "config.yaml" in files and any(name in files for name in (RUN_MARK, ".lock", "last.ckpt", "flow.gif"))
 
 
 def _pictures_among(files: Iterable[str], path: Path) -> list[str]:

@@ -49,9 +49,8 @@ def _layout(lines: list[str], path: Path) -> tuple[str, int, int]:
     def reading(delimiter: str) -> tuple[tuple, str, int, int]:
         rows = list(csv.reader(lines, delimiter=delimiter))
         filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-        width, agreeing = (
-            Counter(len(row) for row, count in zip(rows, filled) if count).most_common(1)[0] if any(filled) else (1, 0)
-        )
+        widths = Counter(len(row) for row, count in zip(rows, filled) if count)
+        width, agreeing = widths.most_common(1)[0] if widths else (1, 0)
         # A title fills few cells of its row, and a header all but that above the row numbers.
         used = len({j for row in rows for j, cell in enumerate(row[:width]) if cell.strip()})
         needed = used - 1 if used > 2 else used

@@ -71,11 +71,8 @@ class TableDataModule(DataModule):
         samples = Samples(values, notes=[*_readings(fields, by_name), *notes], name="the table", fields=fields)
         for field in (field for field in fields if field.is_label):
             labels = columns.to_numbers(by_name[str(field.name)], field).astype(int)
-            samples.values, samples.labels, samples.classes = (
-                values[labels >= 0],
-                labels[labels >= 0],
-                field.level_names,
-            )
+            known = labels >= 0
+            samples.values, samples.labels, samples.classes = values[known], labels[known], field.level_names
         return samples
 
     def _frame(self) -> "pd.DataFrame":
@@ -114,12 +111,10 @@ def _readings(fields: list[Field], columns: dict[str, "pd.Series"], shown: int =
         is_boolean = bool(known) and all(isinstance(level, bool) for level in known)
         kind = "label" if field.is_label else "boolean" if is_boolean else field.kind
         details = [f"{len(known)} values"] if known and not is_boolean else []
-        details += (
-            [f"{rare} rare left out"]
-            if known and (rare := column.astype(str).where(column.notna()).nunique() - len(known)) > 0
-            else []
-        )
-        details += [f"{100 * column.isna().mean():.2g}% empty".replace("1e+02", "100")] if column.hasnans else []
+        if known and (rare := column.dropna().astype(str).nunique() - len(known)) > 0:
+            details.append(f"{rare} rare left out")
+        if column.hasnans:
+            details.append(f"{100 * column.isna().mean():.2g}% empty".replace("1e+02", "100"))
         kinds.setdefault(kind, []).append(f"{field.name}" + (f" ({', '.join(details)})" if details else ""))
     return [
         f"{kind}: {', '.join(names[:shown])}" + (f", and {len(names) - shown} more" if len(names) > shown else "")
