@@ -182,10 +182,11 @@ def exact_table(device: str, shapes: list[tuple[int, int, int]], budget: float, 
             last[row if details else dim] = row, found
     for name, reason in failures.items():
         print(f"\n{name} failed where it is blank. {reason}")
-    print(f"\nPeak added MB, and relative error against float64.\n\n| problems x n | d | {' | '.join(methods)} |")
-    print("| --- " * (len(methods) + 2) + "|")
-    for row, found in last.values():
-        print(row, " | ".join(f"{found[k][1]:,.0f}, {found[k][2]:.0e}" if k in found else "" for k in methods), "|")
+    for title, place, style in [("Peak added MB", 1, ",.0f"), ("Relative error against float64", 2, ".0e")]:
+        print(f"\n{title}:\n\n| problems x n | d | {' | '.join(methods)} |")
+        print("| --- " * (len(methods) + 2) + "|")
+        for row, found in last.values():
+            print(row, " | ".join(format(found[k][place], style) if k in found else "" for k in methods), "|")
 
 
 def scaling(device: str) -> None:

@@ -1,6 +1,6 @@
 # Colour images, in the features of a small ConvNeXt (downloads 15 MB)
 version: 1
-steps: 6000
+steps: 4000
 batch_size: 32
 real_batch_size: 384
 problems_per_step: 4
@@ -20,7 +20,7 @@ encoders:
   - class_path: mmdgen.nets.Pixels
     init_args: {size: 16}
   - class_path: mmdgen.nets.Timm
-    init_args: {name: convnext_atto.d2_in1k, size: auto, stages: [0, 1, 2, 3], groups: [cells, positions], grid: 4}
+    init_args: {name: convnext_atto.d2_in1k, size: auto, stages: [1, 2, 3], groups: [cells, positions], grid: 4}
 head:
   class_path: mmdgen.heads.Exact
   init_args:

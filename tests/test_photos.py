@@ -165,7 +165,7 @@ def test_mirror_images_are_used_only_where_they_are_safe(draw, safe):
 
 def test_the_encoder_follows_the_size(hub):
     encoder = Timm("convnext_atto.d2_in1k", "auto", [1], ["cells", "positions"], grid=4)
-    for size, positions in [((16, 32), 8 * 16), ((64, 64), 8 * 8), ((128, 96), 16 * 12)]:
+    for size, positions in [((16, 32), 12 * 24), ((64, 64), 12 * 12), ((160, 128), 20 * 16)]:
         assert [block.shape[1] for block in encoder(torch.rand(1, 3, *size))] == [16, positions]
 
 

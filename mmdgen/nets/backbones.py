@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mmdgen.errors import DownloadError, InputError
 from mmdgen.nets import hub
 
-_SMALLEST = 64  # below this, the later feature maps have a single position
+_SMALLEST = 96  # a network that sees fewer pixels knows too little of objects, and a long run stops improving
 
 
 class Backbone(nn.Module):
@@ -22,7 +22,7 @@ class Backbone(nn.Module):
     Args:
         name: Any timm model, such as ``resnet18.tv_in1k``.
         size: Images are resized to this. By default, the size that the network was trained at.
-            With ``auto``, their own, but at least 64 pixels on the shorter side.
+            With ``auto``, their own, but at least 96 pixels on the shorter side.
         weights: A local file, in place of the Hugging Face hub.
     """
 

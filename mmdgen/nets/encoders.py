@@ -144,7 +144,7 @@ class Timm(Encoder):
     Args:
         name: A timm model, such as ``resnet18.tv_in1k`` or ``vit_small_patch14_dinov2.lvd142m``.
         size: Images are resized to this. A transformer needs a multiple of its patch size. With
-            ``auto`` they keep their own size, but are enlarged to 64 pixels if they are smaller.
+            ``auto`` they keep their own size, but are enlarged to 96 pixels if they are smaller.
         stages: Which stages or blocks to read, counted from 0. By default, the last.
         groups: What each stage gives: its ``mean`` over positions, their standard deviation
             (``spread``), a group for each cell of a grid (``cells``), and a block of all its ``positions``.
