@@ -1,11 +1,12 @@
-"""Files that a released version wrote must open in every later one. Never regenerate them.
+"""Files of each format version must open in every later one. Never regenerate them.
 
 Each folder in ``formats/`` is a run of ``config.yaml`` on the data beside it, with the samples that it gave.
-The colour run used the stand-in hub, and its checkpoint is compressed.
+The colour runs used the stand-in hub. Some checkpoints are compressed.
 """
 
 import lzma
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import icc
@@ -23,6 +24,8 @@ COMMANDS = {
     "v1/points": "--config run/config.yaml",
     "v1/images": "--config run/config.yaml",
     "v1/photos": "--data run/pictures --generator.hidden 4 --generator.width 2 --out run",
+    "v2/photos": "--data run/pictures --out run",
+    "v2/table": "--data run/shop.csv --out run",
 }
 
 pytestmark = pytest.mark.usefixtures("workdir", "hub")
@@ -33,6 +36,11 @@ def unpack(name):
     for packed in run.glob("*.xz"):
         packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
     return run
+
+
+def unmeasured(domain):
+    """Without the generator's own quantiles, which move with its weights."""
+    return replace(domain, marginals=[replace(each, outputs=[], empty_above=0) for each in domain.marginals])
 
 
 def test_every_stored_run_is_tested():
@@ -64,7 +72,7 @@ def test_a_stored_run_samples_and_resumes_with_all_its_state(name, capsys):
     assert after["callbacks"]["Monitor"]["history"][:-1] == before["callbacks"]["Monitor"]["history"]
     for number, (centre, _) in enumerate(before["mmdgen"].get("scaling", [])):
         assert torch.equal(state(run)[f"space.scales.{number}.centre"], centre)
-    assert load(run).domain == domain
+    assert unmeasured(load(run).domain) == unmeasured(domain)
     now = yaml.safe_load((run / "config.yaml").read_text())
     assert all(now[key] == settings[key] for key in ("lr", "clusters", "real_batch_size", "noise"))
 
