@@ -11,7 +11,7 @@ from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.nets.generators import doublings, with_labels
 
-_NARROWEST = 16
+_NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
 
 
 class GrainNet(nn.Module):
@@ -25,7 +25,7 @@ class GrainNet(nn.Module):
         num_classes: How many labels it takes (classes or clusters); 0 for none.
         latent_dim: The width of the code.
         hidden: Units in each of the two layers before the first feature map.
-        width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 16.
+        width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 32.
         grown: How many of the last doublings only add detail to an enlarged picture. `enlarged` sets this.
 
     Attributes:
