@@ -2,6 +2,11 @@
 version: 1
 preset: photos
 real_batch_size: 32
+encoders:  # the critic does better on these maps than on the preset's
+  - class_path: mmdgen.nets.Pixels
+    init_args: {size: 16}
+  - class_path: mmdgen.nets.Timm
+    init_args: {name: convnext_atto.d2_in1k, size: 64, stages: [0, 1, 2, 3], groups: [cells, positions], grid: 4}
 head:
   class_path: projected.Critic
 terms:
