@@ -37,6 +37,22 @@ def interrupt(step, number=signal.SIGINT):
     )
 
 
+@pytest.fixture
+def hang_ups():
+    """They count, even if the tests themselves run under nohup."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hang_ups")
+def test_a_run_under_nohup_outlives_a_hang_up(capsys):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    assert train("--data", "ring", "--steps", 4, *interrupt(2, signal.SIGHUP)) == 0
+    assert "step 4/4" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("hang_ups")
 @pytest.mark.parametrize("data", ["ring", "images.npy"])
 def test_a_run_stopped_by_signals_resumes_bit_for_bit(data, workdir, capsys):
     np.save("images.npy", np.random.default_rng(0).integers(256, size=(50, 16, 16), dtype=np.uint8))
