@@ -18,6 +18,7 @@ from commands import mmdgen, state
 from PIL import Image
 
 from mmdgen import load
+from mmdgen.nets import GrainNet
 
 FORMATS = Path(__file__).parent / "formats"
 COMMANDS = {
@@ -107,3 +108,9 @@ def test_a_stored_run_resumes_on_pictures_that_are_now_read_correctly(capsys):
     assert mmdgen("train", "--out", "run", "--steps", 4) == 0
     assert mmdgen("train", "--out", "run", "--steps", 5) == 0
     assert "resuming from step 4" in capsys.readouterr().out
+
+
+def test_a_grain_nets_stored_arguments_keep_their_meaning():
+    """The stored runs are too narrow to notice a change in how the channels halve."""
+    state = GrainNet([3, 128, 128], width=128).state_dict()
+    assert [len(state[f"stages.{i}.conv.bias"]) for i in range(5)] == [128, 64, 32, 32, 32]
