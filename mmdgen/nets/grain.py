@@ -12,6 +12,7 @@ from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.nets.generators import doublings, with_labels
 
 _NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
+_REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
 
 
 class GrainNet(nn.Module):
@@ -27,6 +28,7 @@ class GrainNet(nn.Module):
         hidden: Units in each of the two layers before the first feature map.
         width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 32.
         grown: How many of the last doublings only add detail to an enlarged picture. `enlarged` sets this.
+        blocks: Residual blocks after each of the first four doublings. They pay in long runs, as on a GPU.
 
     Attributes:
         code_dim: The width of the code.
@@ -41,16 +43,18 @@ class GrainNet(nn.Module):
         hidden: int = 256,
         width: int = 128,
         grown: int = 0,
+        blocks: int = 0,
     ) -> None:
         super().__init__()
         count, self.first_map = doublings("GrainNet", shape, start=4)
         require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
         if not 0 <= grown < count:
             raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
+        if blocks < 0:
+            raise InputError(f"blocks must be 0 or more, but is {blocks}.")
         self.shape, self.code_dim = list(shape), latent_dim
-        self.init_args = dict(
-            shape=self.shape, num_classes=num_classes, latent_dim=latent_dim, hidden=hidden, width=width, grown=grown
-        )
+        sizes = dict(latent_dim=latent_dim, hidden=hidden, width=width, grown=grown, blocks=blocks)
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
         self.noise_sizes = [0, *(math.prod(self.first_map) * 4**i for i in range(1, count))]
         self.latent_dim = latent_dim + sum(self.noise_sizes)
         self.embed = nn.Linear(latent_dim, hidden)
@@ -61,7 +65,10 @@ class GrainNet(nn.Module):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
         channels = [width, *(max(min(width, _NARROWEST), width >> i) for i in range(count))]
-        self.stages = nn.ModuleList(_Stage(a, b, noisy=i > 0) for i, (a, b) in enumerate(pairwise(channels)))
+        self.stages = nn.ModuleList(
+            _Stage(a, b, noisy=i > 0, blocks=blocks if i < _REFINED_STAGES else 0)
+            for i, (a, b) in enumerate(pairwise(channels))
+        )
         self.outs = nn.ModuleList(nn.Conv2d(c, shape[0], 3, padding=1) for c in channels[-1 - grown :])
         self.to(memory_format=torch.channels_last)
 
@@ -94,15 +101,36 @@ class GrainNet(nn.Module):
 
 
 class _Stage(nn.Module):
-    """Normalises each pixel, adds noise, and doubles the size through a convolution."""
+    """Normalises each pixel, adds noise, doubles the size through a convolution, and refines the result."""
 
-    def __init__(self, channels: int, out_channels: int, noisy: bool) -> None:
+    def __init__(self, channels: int, out_channels: int, noisy: bool, blocks: int) -> None:
         super().__init__()
         self.gain = nn.Parameter(torch.empty(channels).normal_().mul_(0.1)) if noisy else None
         self.conv = nn.Conv2d(channels, out_channels, 3, padding=1)
+        self.blocks = nn.Sequential(*(_Residual(out_channels) for _ in range(blocks)))
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        pixels = functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2])
+        pixels = _normalised_pixels(x)
         if self.gain is not None:
             pixels = torch.addcmul(pixels, noise.reshape(*pixels.shape[:3], 1).to(pixels), self.gain.to(pixels))
-        return doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv)
+        return self.blocks(doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv))
+
+
+class _Residual(nn.Module):
+    """Adds the result of two convolutions, which starts at 0."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.first(_normalised_pixels(x).permute(0, 3, 1, 2))
+        return x + self.second(functional.leaky_relu(hidden, 0.2))
+
+
+def _normalised_pixels(x: Tensor) -> Tensor:
+    """A map with its channels last, and of mean 0 and variance 1 in each pixel."""
+    with torch.autocast(x.device.type, enabled=False):  # a GPU's would write float32, only to round it again
+        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2])
