@@ -93,9 +93,8 @@ def main() -> None:
     args, settings = parser.parse_known_args()
     for precision in args.precisions:
         clock = Alternate(args.block)
-        train_row(
-            args.data, settings, steps=10**6, report_every=10**6, trainer={"precision": precision, "callbacks": [clock]}
-        )
+        trainer = {"precision": precision, "callbacks": [clock]}
+        train_row(args.data, settings, steps=10**6, report_every=10**6, cuda_graph=True, trainer=trainer)
         ours, bare = (1e3 * statistics.median(times[1:]) for times in (clock.ours, clock.theirs))
         print(f"{precision}: {ours:.1f} ms a step, bare loop {bare:.1f} ms, so {bare / ours:.0%} of its speed")
         total = sum(clock.bare.parts.values())

@@ -23,7 +23,7 @@ from mmdgen.training import FlowModule
 
 _MODULE_OPTIONS = (
     *("batch_size", "lr", "ema", "muon", "warm_up", "hold", "paired", "terms"),
-    *("seed", "feature_cache_mb", "compile"),
+    *("seed", "feature_cache_mb", "compile", "cuda_graph"),
 )
 _OFFLINE_ADVICE = (
     "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "
@@ -48,6 +48,8 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
         flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
         flow.noise(0, 1)  # a schedule that cannot train says so now
         options = {key: chosen[key] for key in _MODULE_OPTIONS}
+        if chosen.cuda_graph is None and chosen.trainer.callbacks:  # they may read gradients, or change a kernel
+            options["cuda_graph"] = False
         generator = start or recipe.build(data.domain)
         return data, FlowModule(generator, flow, chosen.encoders, **options), chosen
 

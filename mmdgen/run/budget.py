@@ -20,7 +20,7 @@ ENDLESS = 10**9
 """The total that a rehearsal's schedules are given."""
 
 _SHARE, _SHORTEST, _LONGEST = 0.02, 1.0, 20.0  # of the budget that a rehearsal takes, and its limits in seconds
-_UNTIMED_STEPS = 3  # the first ones compile, tune and allocate
+_UNTIMED_STEPS = 4  # the first ones compile, tune, allocate and record
 _TIMED_STEPS = 3  # at least
 
 

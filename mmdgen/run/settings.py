@@ -13,7 +13,8 @@ from mmdgen.training import Term
 
 MAY_CHANGE = {
     *("version", "preset", "data", "out", "steps", "minutes", "most_passes", "cache_dir", "feature_cache_mb"),
-    *("compile", "device", "trainer", "report_every", "save_every_seconds", "score_network", "allow_copies"),
+    *("compile", "cuda_graph", "device", "trainer"),
+    *("report_every", "save_every_seconds", "score_network", "allow_copies"),
 }
 """These may differ when a run resumes. The data is compared by its contents, not by its path."""
 
@@ -21,6 +22,7 @@ OF_THE_CALL = (
     "allow_copies",
     "device",
     "compile",
+    "cuda_graph",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",
@@ -78,6 +80,7 @@ class Settings:
     encoders: list[nn.Module]
     feature_cache_mb: float | None = None
     compile: bool = False
+    cuda_graph: bool | None = None
     report_every: int
     save_every_seconds: float = 60.0
     score_network: str | None = None

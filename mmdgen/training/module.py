@@ -58,14 +58,15 @@ class FlowModule(lightning.LightningModule):
         seed: With the step, it decides the latents, the noise and the random features.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory.
             By default 1 GB on a CPU, and half of the free memory on a GPU.
-        compile: Run the generator and the encoders through `torch.compile`. On one GPU, also replay the whole
-            step as a CUDA graph, if the networks are mmdgen's, the heads are `Exact` or `Whitened`, and the
-            precision is not float16.
+        compile: Run the generator and the encoders through `torch.compile`.
         terms: The parts of the loss. By default one, with the flow's head.
         muon: Train hidden matrices and convolutions with `Muon`, at this multiple of ``lr``.
         warm_up: Steps over which the learning rate rises.
         hold: The share of the run before it starts to fall, linearly to 0.
         paired: The share of the run that has a paired start (see `Pairing`). A loaded model does without.
+        cuda_graph: On one GPU, replay the whole step as a CUDA graph, if the networks are mmdgen's, the heads are
+            `Exact` or `Whitened`, and the precision is not float16. With None, the kernels must be mmdgen's too.
+            Hooks around the backward pass then see no gradients, and later changes to these parts have no effect.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class FlowModule(lightning.LightningModule):
         warm_up: int = 200,
         hold: float = 0.0,
         paired: float = 0.0,
+        cuda_graph: bool | None = False,
     ) -> None:
         super().__init__()
         start = generator if isinstance(generator, Model) else None
@@ -104,7 +106,7 @@ class FlowModule(lightning.LightningModule):
         self._source: DataModule | None = None
         self._stored_partition: dict[str, Any] = {}
         self._generate = functools.partial(generate, given)
-        self.compiles = compile
+        self.cuda_graph = cuda_graph
         self._graph: replay.Replayed | None = None
         self._particles: Callable = torch.compile(self._encoded) if compile else self._encoded
 
@@ -195,8 +197,9 @@ class FlowModule(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         self._graph = None
-        plain = self.compiles and self._source and self._ranks.count == 1 and not self._scaler
-        if plain and replay.is_replayable([self.generator, *self.space.encoders], self.objective.heads):
+        plain = self.cuda_graph is not False and self._source and self._ranks.count == 1 and not self._scaler
+        networks = [self.generator, *self.space.encoders]
+        if plain and replay.is_replayable(networks, self.objective.heads, any_kernel=bool(self.cuda_graph)):
             recorder = replay.recorder_for(self.device)
             self._graph = replay.Replayed(self._whole_step, recorder, self.device) if recorder else None
 

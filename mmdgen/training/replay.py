@@ -1,5 +1,6 @@
 """A whole training step as a CUDA graph, which the host launches at once and not kernel by kernel."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,14 +10,19 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from mmdgen.errors import TrainingError
 from mmdgen.heads import Exact, Head, Whitened
+from mmdgen.kernels import Kernel, Pairwise
 
 _WARM_UP = 3  # calls that compile, tune and allocate what a recording needs
 
 
-def is_replayable(networks: Iterable[nn.Module], heads: Iterable[Head]) -> bool:
+def is_replayable(networks: Iterable[nn.Module], heads: list[Head], any_kernel: bool = False) -> bool:
     """Whether these parts do the same at every step. A replay runs no Python, so unknown code could go stale."""
-    ours = all(type(network).__module__.startswith("mmdgen.") for network in networks)
-    return ours and all(type(head) in (Exact, Whitened) for head in heads)
+    kernels = [] if any_kernel else [part for head in heads for part in head.modules() if isinstance(part, Kernel)]
+    return all(map(_is_ours, [*networks, *kernels])) and all(type(head) in (Exact, Whitened) for head in heads)
+
+
+def _is_ours(part: nn.Module) -> bool:
+    return type(part).__module__.startswith("mmdgen.") and not isinstance(part, Pairwise)
 
 
 class Recorder:
@@ -33,6 +39,17 @@ class Recorder:
         usual.wait_stream(self.stream)
         return result
 
+    def rehearse(self, job: Callable[[], Tensor]) -> tuple[bool, Tensor]:
+        """`run`, and whether the job can be recorded, which it cannot if the host waits for the device in it."""
+        usual = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                result = self.run(job)
+            finally:
+                torch.cuda.set_sync_debug_mode(usual)
+        return not any("called a synchronizing" in str(warning.message) for warning in caught), result
+
     def record(self, job: Callable[[], Tensor]) -> tuple[Callable[[], None], Tensor]:
         """A function that repeats the job's kernels, none of which has run yet, and the tensor that they fill."""
         graph = torch.cuda.CUDAGraph()
@@ -42,7 +59,7 @@ class Recorder:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            raise TrainingError(f"the step cannot be a CUDA graph ({error}). Set compile to false.") from error
+            raise TrainingError(f"the step cannot be a CUDA graph ({error}). Set cuda_graph to false.") from error
         return graph.replay, result
 
 
@@ -56,6 +73,7 @@ class Replayed:
 
     The function gets tensors in place of floats. It is recorded again if a shape or any other argument changes.
     It must keep its state in place, and its random numbers follow the device's generator at each call.
+    One that makes the host wait, as some pretrained networks do, is simply called each time.
     """
 
     def __init__(self, function: Callable[..., Tensor], recorder: Recorder, device: torch.device) -> None:
@@ -66,6 +84,7 @@ class Replayed:
         leaves, layout = tree_flatten(arguments)
         if (form := (layout, [_form_of(leaf) for leaf in leaves])) != self._form:
             self._form, self._calls, self._held = form, 0, [self._holder(leaf) for leaf in leaves]
+            self._recordable = False
         for held, leaf in zip(self._held, leaves):
             if isinstance(leaf, Tensor):
                 held.copy_(leaf)
@@ -76,7 +95,10 @@ class Replayed:
             return self.function(*tree_unflatten(self._held, layout))
 
         self._calls += 1
-        if self._calls <= _WARM_UP:
+        if self._calls == _WARM_UP:
+            self._recordable, result = self.recorder.rehearse(job)
+            return result
+        if not self._recordable:
             return self.recorder.run(job)
         if self._calls == _WARM_UP + 1:
             self._replay, self._result = self.recorder.record(job)
