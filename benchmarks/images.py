@@ -72,7 +72,8 @@ def main() -> None:
                 model, steps = train(shlex.split(row), seed, args.seconds, data)
             else:
                 model, steps = mmdgen.load(row), 0
-                print(f"| held-out real images | | | | {' | '.join(judge.of_held_out() for judge in judges)} |")
+                real = f" labels agreed {judges[0].real_label_agreement():.3f}" if model.domain.classes else ""
+                print(f"| held-out real images | | | | {' | '.join(judge.of_held_out() for judge in judges)} |{real}")
                 note = f" labels agreed {judges[0].label_agreement(model):.3f}" if model.domain.classes else ""
             cells = [row or "default", seed, steps, round(time.perf_counter() - start), *(j.of(model) for j in judges)]
             print(f"| {' | '.join(map(str, cells))} |{note}", flush=True)

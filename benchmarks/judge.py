@@ -41,6 +41,11 @@ class Judge(nn.Module):
         ]
         return torch.cat(agreed).double().mean().item()
 
+    def real_label_agreement(self) -> float:
+        rows = self.data.partition.held_out[: self.samples]
+        found = self.classify(self.features(self.data.stream(rows))).argmax(1).numpy()
+        return (found == self.data.samples.labels[rows]).mean()
+
     @torch.no_grad()
     def features(self, batches: Iterable[Tensor]) -> Tensor:
         return torch.cat([self((255 * part).round() / 255) for batch in batches for part in batch.split(50)])
@@ -109,6 +114,8 @@ class PhotoJudge(Judge):
         return cls(data, "vit_small_patch14_dinov2.lvd142m", 126 if min(data.units.shape[1:]) >= 128 else 70)
 
     def forward(self, images: Tensor) -> Tensor:
+        if list(images.shape[2:]) != (size := self.data.units.shape[1:]):  # a larger model is judged at the data's size
+            images = nn.functional.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
         return self.backbone.network(self.backbone.prepare(images))
 
     def classify(self, features: Tensor) -> Tensor:

@@ -240,6 +240,18 @@ def test_the_loss_is_the_weighted_sum_of_its_terms():
         trainer(max_steps=1).fit(FlowModule(MLP(2), flow(), terms=[Term(blocks=[1])]), ToyDataModule())
 
 
+def test_an_encoders_emphasis_sets_its_share_of_a_term():
+    stressed = torch.nn.Tanh()
+    stressed.emphasis = 3.0
+    module = FlowModule(MLP(2), NoisyFlow(Exact(Laplace(0.5))), [Pixels(), stressed], terms=[Term(weight=2.0)])
+    trainer(max_steps=1).fit(module, ToyDataModule())
+    points = torch.randn(20, 2, requires_grad=True)
+    x, y = (dict(enumerate(module.space(values))) for values in (points, torch.randn(30, 2)))
+    plain, other = (mmdgen.mmd2(x[block][:, 0], y[block][:, 0], Laplace(0.5)) for block in (0, 1))
+    losses = module.objective(x, y, None, 0), 0.5 * plain + 1.5 * other
+    torch.testing.assert_close(*(torch.autograd.grad(loss, points, retain_graph=True) for loss in losses))
+
+
 def test_a_compiled_generator_is_exported_as_the_network_inside(tmp_path):
     module = FlowModule(torch.compile(MLP(2, width=8), backend="eager"), flow())
     trainer(max_steps=2).fit(module, ToyDataModule())

@@ -23,12 +23,14 @@ class Encoder(nn.Module):
         position_blocks: How many of the last blocks have a group for every position of a feature map.
             A term treats all groups of such a block as one problem, and uses it only if it asks for it.
         cheap: Running it costs next to nothing, so other encoders have first call on the feature cache.
+        emphasis: How much each of its blocks counts when a term averages blocks.
     """
 
     standardise: bool = False
     pretrained_name: str | None = None
     position_blocks: int = 0
     cheap: bool = False
+    emphasis: float = 1.0
 
     def fit(self, samples: Tensor) -> None:
         """Learn from real samples. Training calls this once, before its first step."""
@@ -46,7 +48,7 @@ class _Adapted(Encoder):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
-        for name in ("standardise", "pretrained_name", "position_blocks", "cheap", "fit"):
+        for name in ("standardise", "pretrained_name", "position_blocks", "cheap", "emphasis", "fit"):
             if hasattr(module, name):
                 setattr(self, name, getattr(module, name))
         inner = (part.pretrained_name for part in module.modules() if isinstance(part, Encoder))
@@ -150,6 +152,7 @@ class Timm(Encoder):
             (``spread``), a group for each cell of a grid (``cells``), and a block of all its ``positions``.
         grid: Cells a side, or as many as a stage has positions if that is fewer.
         weights: A local file, in place of the Hugging Face hub.
+        emphasis: How much each of its blocks counts. A transformer's stages have one width, so they make one block.
     """
 
     standardise = True  # a few coordinates of such networks are far larger than the rest
@@ -162,10 +165,14 @@ class Timm(Encoder):
         groups: list[Literal["mean", "spread", "cells", "positions"]] | None = None,
         grid: int = 2,
         weights: str | None = None,
+        emphasis: float = 1.0,
     ) -> None:
         super().__init__()
-        require_positive(grid=grid)
-        self.init_args = dict(name=name, size=size, stages=stages, groups=groups, grid=grid, weights=weights)
+        require_positive(grid=grid, emphasis=emphasis)
+        self.init_args = dict(
+            name=name, size=size, stages=stages, groups=groups, grid=grid, weights=weights, emphasis=emphasis
+        )
+        self.emphasis = emphasis
         self.pretrained_name, self.backbone = name, Backbone(name, size, weights)
         self.stages, self.groups, self.grid = stages or [-1], groups or ["mean", "spread", "cells"], grid
         self.position_blocks = len(self.stages) if "positions" in self.groups else 0

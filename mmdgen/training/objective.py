@@ -68,13 +68,20 @@ class Objective(nn.Module):
         self.holds_positions = holds_positions
         for term in self.terms:
             flow = self.flow if term.head is None else _with_head(self.flow, term.head)
-            blocks = term.numbers(holds_positions)
-            for block in blocks:
+            for block in term.numbers(holds_positions):
                 taken = any(flow.head is other.head for other in self.flows)
                 self.flows.append(copy.deepcopy(flow) if taken and flow.head.has_state else flow)
-                self.uses.append((block, term.weight / len(blocks)))
+        self.weigh([1.0] * len(holds_positions))
         if not self.uses:
             raise InputError("every term asks for positions, but no encoder gives any.")
+
+    def weigh(self, emphases: list[float]) -> None:
+        """Share each term's weight among its blocks, in proportion to their ``emphases``."""
+        self.uses = []
+        for term in self.terms:
+            blocks = term.numbers(self.holds_positions)
+            total = sum(emphases[block] for block in blocks)
+            self.uses += [(block, term.weight * emphases[block] / total) for block in blocks]
 
     @property
     def heads(self) -> list[Head]:

@@ -80,6 +80,7 @@ class Preparation:
             self.ranks.equalise(space, self.device)
         space.arrange(data.rows(rows[:2]).to(self.device))
         objective.arrange(space.holds_positions)
+        objective.weigh(space.emphases)
         objective.to(self.device)
         ordinary = {i for i, holds in enumerate(space.holds_positions) if not holds}
         real = RealFeatures(data, space, ordinary | objective.blocks_where(lambda head: head.needs_data), self.device)

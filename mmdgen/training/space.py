@@ -75,6 +75,11 @@ class Space(nn.Module):
     def encoder_of(self, block: int) -> int:
         return self._encoders[block]
 
+    @property
+    def emphases(self) -> list[float]:
+        """That of each block's encoder."""
+        return [self.declared[number].emphasis for number in self._encoders]
+
     def groups(self, blocks: Sequence[Tensor] | Mapping[int, Tensor]) -> list[Tensor]:
         """The ordinary blocks among all: those that do not hold a map's positions."""
         return [blocks[i] for i, of_positions in enumerate(self.holds_positions) if not of_positions]
