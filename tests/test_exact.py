@@ -138,6 +138,25 @@ def test_leave_out_and_balance(device):
     assert ref.error(head(x, y).grad_at_particles(offset), expected) < 1e-5
 
 
+@pytest.mark.parametrize("repeats", [None, 3])
+def test_guidance_pushes_each_problem_away_from_the_data_of_all(repeats, device):
+    x, y = ref.samples(10, m=12, batch=(3, 2), device=device)
+    weights = repeats and torch.tensor([repeats] + [1] * 11)
+    witness = Exact(Gaussian(0.7), guidance=0.4)(x, y, y_weights=weights)
+    x, y = ref.array(x[2, 1]), ref.array(y[:, 1]).repeat([repeats or 1] + [1] * 11, axis=1)
+    own, pool = y[2], y[:, : 3 + (repeats or 1)].reshape(-1, 10)
+    expected = 1.4 * ref.gradient("gaussian", 0.7, x, x, own) - 0.4 * ref.gradient("gaussian", 0.7, x, x, pool)
+    assert ref.error(witness.grad_at_particles()[2, 1], expected) < 1e-5
+
+
+def test_guidance_leaves_a_single_problem_alone_and_is_checked():
+    x, y = ref.samples(3, batch=(1,))
+    assert torch.equal(Exact(Gaussian(), guidance=1)(x, y)(x), Exact(Gaussian())(x, y)(x))
+    for arguments in ({"guidance": -0.1}, {"guidance": float("nan")}, {"guidance": 0.1, "equalise": 0.5}):
+        with pytest.raises(InputError, match="guidance"):
+            Exact(Gaussian(), **arguments)
+
+
 @pytest.mark.parametrize("leave_out", [False, True])
 def test_equalising_weights_both_points_of_a_pair_by_the_particles_density(leave_out, device):
     x, y = ref.samples(10, batch=(2,), device=device)

@@ -1,5 +1,7 @@
 """The exact MMD witness."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,8 @@ class Exact(Head):
         equalise: In a flow, use the kernel ``w(a) k(a, b) w(b)`` at each bandwidth, where ``w`` is
             the particles' density to the power ``-equalise``, held fixed. Without it, a narrow
             kernel spends nearly all its force on the densest region. 0.5 suits training.
+        guidance: In place of its data ``p``, each problem aims at ``p + guidance * (p - all)``, where ``all`` is the
+            data of all problems along the first dimension. Samples then show their class more plainly, and vary less.
 
     Example:
         >>> from mmdgen.kernels import Energy
@@ -28,16 +32,44 @@ class Exact(Head):
         (tensor([2.]), tensor([[-2.]]))
     """
 
-    def __init__(self, kernel: Kernel, leave_out: bool = False, balance: bool = False, equalise: float = 0.0) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        leave_out: bool = False,
+        balance: bool = False,
+        equalise: float = 0.0,
+        guidance: float = 0.0,
+    ) -> None:
         super().__init__()
         if not 0 <= equalise <= 1:
             raise InputError(f"equalise must be from 0 to 1, but is {equalise}.")
+        if not 0 <= guidance < math.inf:
+            raise InputError(f"guidance must be 0 or more, but is {guidance}.")
+        if guidance and equalise:
+            raise InputError("guidance and equalise do not work together. Set one of them to 0.")
         self.kernel, self.leave_out, self.balance, self.equalise = as_kernel(kernel), leave_out, balance, equalise
+        self.guidance = guidance
 
     def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
         if (self.leave_out or self.equalise) and x.shape[-2] < 2:
             raise InputError("leave_out and equalise need at least 2 particles.")
+        if self.guidance and y.ndim > 2 and len(y) > 1:
+            y, y_weights = _guided(y, or_equal(y_weights, y), self.guidance)
         return _ExactWitness(self, x, y, x_weights, y_weights)
+
+
+def _guided(y: Tensor, weights: Tensor, guidance: float) -> tuple[Tensor, Tensor]:
+    """The data of each problem followed by the first rows of every problem, and signed weights of mean 1.
+
+    Those rows are about as many as a problem's own, so the cost does not grow with the square of the problems.
+    """
+    own, each = y.shape[-2], math.ceil(y.shape[-2] / len(y))
+    weights = weights.expand(y.shape[:-1])
+    pool = torch.cat(y[..., :each, :].unbind(), dim=-2).expand(*y.shape[:-2], -1, -1)
+    pool_weights = torch.cat(weights[..., :each].unbind(), dim=-1).expand(pool.shape[:-1])
+    pool_shares = pool_weights / pool_weights.sum(-1, keepdim=True)
+    shares = torch.cat([(1 + guidance) / own * weights, -guidance * pool_shares], dim=-1)
+    return torch.cat([y, pool], dim=-2), shares * shares.shape[-1]
 
 
 class _ExactWitness(Witness):
