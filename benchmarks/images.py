@@ -30,8 +30,9 @@ from mmdgen.nets import Model
 PROJECTED = Path(__file__).with_name("projected.yaml")
 
 
-def train(words: list[str], seed: int, seconds: float, data: ImageDataModule) -> tuple[Model, int]:
+def train(words: list[str], seed: int, seconds: float, data: ImageDataModule | torch.Tensor) -> tuple[Model, int]:
     if words[:1] == ["dcgan"]:
+        assert isinstance(data, ImageDataModule), "dcgan takes no --subset"
         torch.manual_seed(seed)
         options = {
             key: int(value) if value.isdecimal() else float(value) for key, value in (w.split("=") for w in words[1:])
@@ -53,6 +54,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, help="by default 64, or their own if that is smaller")
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--subset", type=int, help="train on only so many images, and compare with the others")
     parser.add_argument("--second-judge", action="store_true", help="score photographs with ResNet-50 too")
     parser.add_argument("--keep", type=Path, help="a folder for each row's picture and model")
     args = parser.parse_intermixed_args()
@@ -60,6 +62,11 @@ def main() -> None:
     data = ImageDataModule(args.data, args.size, fallback_size=64)
     judges: list[Judge] = [FashionJudge(data)] if args.data == "fashion-mnist" else [PhotoJudge.dinov2(data)]
     judges += [PhotoJudge(data, "resnet50.a1_in1k", 96)] if args.second_judge else []
+    source: ImageDataModule | torch.Tensor = data
+    if args.subset:
+        source = data.rows(data.partition.train[-args.subset :])
+        for judge in judges:
+            judge.references = min(judge.references, len(data.partition.train) - args.subset)
 
     print(
         f"{torch.get_num_threads()} thread(s); Fréchet, precision and recall by {', '.join(j.name for j in judges)}\n"
@@ -69,7 +76,7 @@ def main() -> None:
         for seed in args.seeds:
             start, note = time.perf_counter(), ""
             if not row or row.startswith(("--", "dcgan", "projected")):
-                model, steps = train(shlex.split(row), seed, args.seconds, data)
+                model, steps = train(shlex.split(row), seed, args.seconds, source)
             else:
                 model, steps = mmdgen.load(row), 0
                 real = f" labels agreed {judges[0].real_label_agreement():.3f}" if model.domain.classes else ""

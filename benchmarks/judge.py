@@ -53,7 +53,8 @@ class Judge(nn.Module):
     @functools.cached_property
     def real(self) -> Tensor:
         """The references' features, which are kept in the cache folder."""
-        path = cache_folder() / f"{self.name}-{self.data.samples.fingerprint(with_labels=False)[:12]}.safetensors"
+        fingerprint = self.data.samples.fingerprint(with_labels=False)[:12]
+        path = cache_folder() / f"{self.name}-{fingerprint}-{self.references}.safetensors"
         if not path.exists():
             save_file({"real": self.features(self.data.stream(self.data.partition.train[: self.references]))}, path)
         return load_file(path)["real"]
