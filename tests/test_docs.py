@@ -35,9 +35,10 @@ def test_the_configs_in_the_pages_resolve(workdir):
         assert mmdgen("train", "--config", "run.yaml", "--dry-run") == 0, text
 
 
-@pytest.mark.parametrize("name", ["fashion-mnist", "cifar10"])
-def test_the_readmes_samples_are_what_its_commands_give(name):
-    command = re.search(rf"`mmdgen (sample {name} .*?)`", PAGES[0].read_text(encoding="utf-8"))[1]
+@pytest.mark.parametrize("name", ["flowers", "cifar10", "fashion-mnist"])
+def test_the_samples_shown_are_what_their_commands_give(name):
+    page = ROOT / "checkpoints/fashion-mnist.md" if name == "fashion-mnist" else PAGES[0]
+    command = re.search(rf"`mmdgen (sample {name} .*?)`", page.read_text(encoding="utf-8"))[1]
     assert mmdgen(*command.split()) == 0
     made, shown = (np.asarray(Image.open(path), int) for path in ("samples.png", ROOT / f"docs/images/{name}.png"))
     assert np.abs(made - shown).max() <= 2  # levels of 255, for another machine's rounding

@@ -25,7 +25,10 @@ def model():
 
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (1, 28, 28), (3, 32, 32), (3, 45, 30), (3, 128, 128), (1, 8, 8)])
-@pytest.mark.parametrize("kind, options", [(ConvNet, {}), (ConvNet, {"blocks": 1}), (PhotoNet, {}), (GrainNet, {})])
+@pytest.mark.parametrize(
+    "kind, options",
+    [(ConvNet, {}), (ConvNet, {"blocks": 1}), (PhotoNet, {}), (GrainNet, {}), (GrainNet, {"blocks": 2})],
+)
 def test_an_image_generator_makes_any_size_sample_by_sample(shape, kind, options):
     generator = kind(shape, latent_dim=48, hidden=16, **options)
     latents = torch.randn(3, generator.latent_dim)
