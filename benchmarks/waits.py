@@ -28,6 +28,7 @@ COMMANDS = [
     "train --data wide.npy --steps 1 --out wide",
     "sample ring -n 1000000 --out points.npy",
     "sample fashion-mnist --out grid.png",
+    "sample flowers --out flowers.png",
     "sample cifar10 -n 10000 --out many.npy",
     "eval ring --data ring",
     "eval fashion-mnist --data fashion-mnist -n 100",

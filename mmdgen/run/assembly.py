@@ -25,10 +25,6 @@ _MODULE_OPTIONS = (
     *("batch_size", "lr", "ema", "muon", "warm_up", "hold", "paired", "terms"),
     *("seed", "feature_cache_mb", "compile", "cuda_graph"),
 )
-_OFFLINE_ADVICE = (
-    "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "
-    "--config images needs no download, but is far worse on photographs."
-)
 
 
 def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
@@ -37,7 +33,7 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
         try:
             chosen = plan.settings.objects(resuming=plan.checkpoint is not None)
         except DownloadError as error:
-            raise DownloadError(f"{error} {_OFFLINE_ADVICE}") from error.__cause__
+            raise DownloadError(f"{error} {_offline_advice(plan.settings.plain['encoders'])}") from error.__cause__
         given = chosen.generator if "generator" in plan.settings.given else None
         recipe = _Recipe(given, plan.settings.plain["generator"])
         start = _starting_model(plan, chosen.get("init"), chosen.size, recipe)
@@ -52,6 +48,18 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
             options["cuda_graph"] = False
         generator = start or recipe.build(data.domain)
         return data, FlowModule(generator, flow, chosen.encoders, **options), chosen
+
+
+def _offline_advice(encoders: Any) -> str:
+    if str(encoders).count("mmdgen.nets.Timm") > 1:  # the flag would reach only the last
+        return (
+            "To train offline, copy ~/.cache/huggingface from a machine that has run these settings. "
+            "--config photos needs only one network, which --encoders.weights FILE can give."
+        )
+    return (
+        "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "
+        "--config images needs no download, but is far worse on photographs."
+    )
 
 
 class _Recipe:
