@@ -5,8 +5,7 @@
 
 Each argument is a row: settings for ``mmdgen train`` (none for the default preset), ``dcgan`` with its
 options, ``projected`` with further settings, or a model that is already trained. Rows have equal wall time, set-up
-included, unless they set ``--steps``. ``--pixel-noise LENGTH`` at the start of a row moves the noise in
-front of the encoders. A trained model is also checked for labels.
+included, unless they set ``--steps``. A trained model is also checked for labels.
 """
 
 import argparse
@@ -17,7 +16,6 @@ from pathlib import Path
 import torch
 from dcgan import train_dcgan
 from judge import FashionJudge, Judge, PhotoJudge
-from pixel_noise import PixelNoise
 from rows import train_row
 
 import mmdgen
@@ -41,10 +39,7 @@ def train(words: list[str], seed: int, seconds: float, data: ImageDataModule | t
         return Model(generator, data.domain), steps
     if words[:1] == ["projected"]:
         words = ["--config", str(PROJECTED), *words[1:]]
-    defaults = {"seed": seed, "minutes": seconds / 60, "device": "cpu"}
-    if words[:1] == ["--pixel-noise"]:
-        defaults["trainer"], words = {"callbacks": [PixelNoise(float(words[1]))]}, words[2:]
-    return train_row(data, words, **defaults)
+    return train_row(data, words, seed=seed, minutes=seconds / 60, device="cpu")
 
 
 def main() -> None:
