@@ -68,7 +68,7 @@ class Objective(nn.Module):
         self.holds_positions = holds_positions
         for term in self.terms:
             flow = self.flow if term.head is None else _with_head(self.flow, term.head)
-            for block in term.numbers(holds_positions):
+            for _ in term.numbers(holds_positions):
                 taken = any(flow.head is other.head for other in self.flows)
                 self.flows.append(copy.deepcopy(flow) if taken and flow.head.has_state else flow)
         self.weigh([1.0] * len(holds_positions))
