@@ -38,6 +38,13 @@ def test_an_image_generator_makes_any_size_sample_by_sample(shape, kind, options
     assert all(block.isfinite().all() for block in Edges()(images))
 
 
+@pytest.mark.parametrize("kind", [ConvNet, GrainNet])
+@pytest.mark.parametrize("blocks", [-1, 65])
+def test_residual_blocks_have_limits(kind, blocks):
+    with pytest.raises(InputError, match=f"{kind.__name__}'s limits are 0 and 64 blocks"):
+        kind([3, 16, 16], width=8, blocks=blocks)
+
+
 def test_a_sample_depends_on_the_seed_and_its_position_alone(model):
     many = model.sample(600, seed=3)
     for n in (1, 64, 300):

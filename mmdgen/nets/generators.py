@@ -36,6 +36,12 @@ def doublings(name: str, shape: list[int], start: int) -> tuple[int, list[int]]:
     return count, [math.ceil(side / 2**count) for side in shape[1:]]
 
 
+def check_blocks(name: str, blocks: int) -> None:
+    """Refuse a number of residual blocks that would take too long even to build."""
+    if not 0 <= blocks <= MAX_DEPTH:
+        raise InputError(f"{name}'s limits are 0 and {MAX_DEPTH} blocks, but it was given {blocks}.")
+
+
 class _Trunk(nn.Module):
     """Fully connected layers with ReLU. A class adds its own bias to the first."""
 
@@ -116,8 +122,7 @@ class ConvNet(nn.Module):
         count, self.first_map = doublings("ConvNet", shape, start=8)
         width = (32 if shape[0] == 1 else 64) if width is None else width
         require_positive(width=width)
-        if not 0 <= blocks <= MAX_DEPTH:
-            raise InputError(f"ConvNet's limits are 0 and {MAX_DEPTH} blocks, but it was given {blocks}.")
+        check_blocks("ConvNet", blocks)
         self.shape, self.latent_dim = list(shape), latent_dim
         self.init_args = dict(
             shape=self.shape,

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.convolutions import doubled_convolution, narrowing_convolution
-from mmdgen.nets.generators import doublings, with_labels
+from mmdgen.nets.generators import check_blocks, doublings, with_labels
 
 _NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
 _REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
@@ -28,7 +28,7 @@ class GrainNet(nn.Module):
         hidden: Units in each of the two layers before the first feature map.
         width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 32.
         grown: How many of the last doublings only add detail to an enlarged picture. `enlarged` sets this.
-        blocks: Residual blocks after each of the first four doublings. They pay in long runs, as on a GPU.
+        blocks: Residual blocks after each of the first four doublings. The preset for a GPU has one.
 
     Attributes:
         code_dim: The width of the code.
@@ -50,8 +50,7 @@ class GrainNet(nn.Module):
         require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
         if not 0 <= grown < count:
             raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
-        if blocks < 0:
-            raise InputError(f"blocks must be 0 or more, but is {blocks}.")
+        check_blocks("GrainNet", blocks)
         self.shape, self.code_dim = list(shape), latent_dim
         sizes = dict(latent_dim=latent_dim, hidden=hidden, width=width, grown=grown, blocks=blocks)
         self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
