@@ -32,7 +32,7 @@ class Judge(nn.Module):
         return self._cells(self.features(model.stream(self.samples, seed=0)))
 
     def of_held_out(self) -> str:
-        return self._cells(self.features(self.data.stream(self.data.partition.held_out[: self.samples])))
+        return self._cells(self.held_out)
 
     def label_agreement(self, model: Model) -> float:
         classes, each = range(len(model.domain.classes)), self.samples // 10
@@ -42,9 +42,8 @@ class Judge(nn.Module):
         return torch.cat(agreed).double().mean().item()
 
     def real_label_agreement(self) -> float:
-        rows = self.data.partition.held_out[: self.samples]
-        found = self.classify(self.features(self.data.stream(rows))).argmax(1).numpy()
-        return (found == self.data.samples.labels[rows]).mean()
+        labels = self.data.samples.labels[self.data.partition.held_out[: self.samples]]
+        return (self.classify(self.held_out).argmax(1).numpy() == labels).mean()
 
     @torch.no_grad()
     def features(self, batches: Iterable[Tensor]) -> Tensor:
@@ -58,6 +57,11 @@ class Judge(nn.Module):
         if not path.exists():
             save_file({"real": self.features(self.data.stream(self.data.partition.train[: self.references]))}, path)
         return load_file(path)["real"]
+
+    @functools.cached_property
+    def held_out(self) -> Tensor:
+        """The features of as many held-out images as there are samples, or of all."""
+        return self.features(self.data.stream(self.data.partition.held_out[: self.samples]))
 
     def _cells(self, features: Tensor) -> str:
         precision, recall = scores.precision_recall(features, self.real)

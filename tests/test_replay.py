@@ -33,11 +33,11 @@ class Tape(TorchDispatchMode):
     replays = 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        assert torch.Tag.data_dependent_output not in operation.tags, f"{operation} would make the host wait"
-        by_numbers = operation is torch.ops.aten.index.Tensor and all(
-            i is None or i.dtype == torch.long for i in args[1]
-        )
-        assert by_numbers or torch.Tag.dynamic_output_shape not in operation.tags, f"{operation} would too"
+        waits = f"{operation} would make the host wait"
+        is_index = operation is torch.ops.aten.index.Tensor  # only a mask makes its shape depend on values
+        by_numbers = is_index and all(i is None or i.dtype == torch.long for i in args[1])
+        assert torch.Tag.data_dependent_output not in operation.tags, waits
+        assert by_numbers or torch.Tag.dynamic_output_shape not in operation.tags, waits
         result = operation(*args, **kwargs or {})
         if not operation.is_view and torch.Tag.inplace_view not in operation.tags and operation.namespace == "aten":
             self.taped.append((operation, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))

@@ -62,8 +62,8 @@ class Objective(nn.Module):
         return self.given[0]
 
     def arrange(self, holds_positions: list[bool]) -> None:
-        """Set up the flows for a space's blocks. Later calls change nothing."""
-        if self.uses:
+        """Set up the flows for a space's blocks, to be weighed before use. Later calls change nothing."""
+        if self.flows:
             return
         self.holds_positions = holds_positions
         for term in self.terms:
@@ -71,8 +71,7 @@ class Objective(nn.Module):
             for _ in term.numbers(holds_positions):
                 taken = any(flow.head is other.head for other in self.flows)
                 self.flows.append(copy.deepcopy(flow) if taken and flow.head.has_state else flow)
-        self.weigh([1.0] * len(holds_positions))
-        if not self.uses:
+        if not self.flows:
             raise InputError("every term asks for positions, but no encoder gives any.")
 
     def weigh(self, emphases: list[float]) -> None:
