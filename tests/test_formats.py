@@ -27,7 +27,11 @@ COMMANDS = {
     "v1/photos": "--data run/pictures --generator.hidden 4 --generator.width 2 --out run",
     "v2/photos": "--data run/pictures --out run",
     "v2/table": "--data run/shop.csv --out run",
+    "v2/visits": "--data run/visits.csv --out run",  # with rare levels, a class of one row, emails and repeated rows
+    "v2/pairs": "--data run/pairs.npz --out run",
+    "v2/classes": "--data run/classes.zip --out run",  # whose UTF-8 names are not marked as such
 }
+CONDITIONS = {"v2/pairs": [0.5, -0.25]}
 
 pytestmark = pytest.mark.usefixtures("workdir", "hub")
 
@@ -54,7 +58,10 @@ def test_every_stored_run_is_tested():
 def test_a_stored_run_samples_and_resumes_with_all_its_state(name, capsys):
     run = unpack(name)
     for file in ("generator.safetensors", "last.ckpt"):
-        np.testing.assert_allclose(load(run / file).sample(4, seed=0), np.load(run / "samples.npy"), atol=1e-4)
+        samples = load(run / file).sample(4, seed=0, condition=CONDITIONS.get(name))
+        np.testing.assert_allclose(samples, np.load(run / "samples.npy"), atol=1e-4)
+    if (run / "rows.csv").exists():
+        assert load(run).sample_table(30, seed=0).to_csv(index=False) == (run / "rows.csv").read_text()
     before, settings, domain = (
         torch.load(run / "last.ckpt"),
         yaml.safe_load((run / "config.yaml").read_text()),
