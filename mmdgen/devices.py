@@ -1,24 +1,42 @@
 """Choosing the device, and proving that it works."""
 
 import functools
+import os
 import re
 import time
+from collections.abc import Sequence
 
 import torch
 
 from mmdgen.errors import InputError
 
 
-def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The device called ``name``. With ``auto``, a CUDA GPU that works, or else the CPU."""
+def choose_device(name: str | torch.device = "auto", gpus: Sequence[int] = ()) -> torch.device:
+    """The device called ``name``. With ``auto``, a CUDA GPU that works, or else the CPU.
+
+    Args:
+        gpus: As for `own_gpu`. Only that GPU is tried, since trying one takes memory on it until the process ends.
+    """
     name = str(name)
     if name == "auto":
-        return torch.device("cpu" if _fault("cuda") else "cuda")
+        return torch.device("cpu" if _fault(own_gpu(gpus)) else "cuda")
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
         raise InputError(f"there is no device {name!r}. Use cpu, cuda, cuda:N or mps.")
-    if fault := _fault(name):
+    if fault := _fault(own_gpu(gpus) if name == "cuda" else name):
         raise InputError(f"the device {name} does not work here ({fault}). Use --device cpu.")
     return torch.device(name)
+
+
+def own_gpu(gpus: Sequence[int] = ()) -> str:
+    """The name of the GPU that this process will use, if it is one of several ranks that share out ``gpus``.
+
+    By default those are all that it can see.
+    """
+    rank = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or "0"
+    if not gpus and not (rank.isdecimal() and int(rank)):
+        return "cuda"
+    gpus = gpus or range(max(1, torch.cuda.device_count()))
+    return f"cuda:{gpus[int(rank) % len(gpus) if rank.isdecimal() else 0]}"
 
 
 def now(device: torch.device) -> float:

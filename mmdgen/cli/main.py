@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--out",
         help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv or .parquet (default: samples.png or .csv)",
     )
+    sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
     sample.add_argument("--condition", type=float, nargs="+", metavar="X", help="for a model that was trained on pairs")
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
     sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")

@@ -18,9 +18,9 @@ def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, 
     An array becomes a tensor on the other sample's device.
     """
     if not isinstance(x, Tensor):
-        x = as_tensor(x).to(y.device if isinstance(y, Tensor) else "cpu")
+        x = _beside(x, y) if isinstance(y, Tensor) else as_tensor(x)
     if not isinstance(y, Tensor):
-        y = as_tensor(y).to(x.device)
+        y = _beside(y, x)
     if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-1] or 0 in (*x.shape[-2:], y.shape[-2]):
         raise InputError(
             f"expected two non-empty samples of shapes (..., n, d) and (..., m, d), but got "
@@ -33,15 +33,21 @@ def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, 
     return x.to(dtype), y.to(dtype)
 
 
+def _beside(array: np.ndarray, sample: Tensor) -> Tensor:
+    """An array as a tensor on a sample's device. Apple's GPUs have no float64."""
+    return (as_tensor(array).float() if sample.is_mps else as_tensor(array)).to(sample.device)
+
+
 def as_weights(weights: Any, sample: Tensor, name: str) -> Tensor | None:
     """Check weights ``(..., n)`` for a sample ``(..., n, d)``, and give them its batch shape and a mean of 1."""
     if weights is None:
         return None
-    weights, shape = as_tensor(weights).to(sample.device), sample.shape[:-1]
+    weights, shape = as_tensor(weights), sample.shape[:-1]
     fits = 0 < weights.ndim <= len(shape) and all(a in (1, b) for a, b in zip(weights.shape[::-1], shape[::-1]))
     if not fits or weights.shape[-1] != shape[-1]:
         raise InputError(f"{name} must have shape {tuple(shape)}, one for each point, but has {tuple(weights.shape)}.")
-    weights = weights.to(torch.promote_types(weights.dtype, sample.dtype))
+    weights = weights.to(sample.dtype if sample.is_mps else torch.promote_types(weights.dtype, sample.dtype))
+    weights = weights.to(sample.device)
     mean = weights.mean(-1, keepdim=True)
     if not ((weights >= 0).all() & (mean > 0).all() & mean.isfinite().all()):
         raise InputError(f"{name} must be finite and not negative, with at least one above 0 in each sample.")
@@ -106,7 +112,7 @@ class Witness:
 
     def _query(self, z: Tensor | np.ndarray) -> Tensor:
         if not isinstance(z, Tensor):
-            z = as_tensor(z).to(self.particles.device)
+            z = _beside(z, self.particles)
         if z.ndim < 2 or z.shape[-1] != self.particles.shape[-1]:
             raise InputError(f"queries must have shape (..., q, {self.particles.shape[-1]}), not {tuple(z.shape)}.")
         z = z.to(self.particles.dtype)

@@ -54,19 +54,25 @@ class Exact(Head):
         if (self.leave_out or self.equalise) and x.shape[-2] < 2:
             raise InputError("leave_out and equalise need at least 2 particles.")
         if self.guidance and y.ndim > 2 and len(y) > 1:
-            y, y_weights = _guided(y, or_equal(y_weights, y), self.guidance)
+            y, y_weights = _guided(y, y_weights, self.guidance)
         return _ExactWitness(self, x, y, x_weights, y_weights)
 
 
-def _guided(y: Tensor, weights: Tensor, guidance: float) -> tuple[Tensor, Tensor]:
+def _guided(y: Tensor, weights: Tensor | None, guidance: float) -> tuple[Tensor, Tensor]:
     """The data of each problem followed by the first rows of every problem, and signed weights of mean 1.
 
     Those rows are about as many as a problem's own, so the cost does not grow with the square of the problems.
+    Rows of weight 0 are passed over.
     """
     own, each = y.shape[-2], math.ceil(y.shape[-2] / len(y))
-    weights = weights.expand(y.shape[:-1])
-    pool = torch.cat(y[..., :each, :].unbind(), dim=-2).expand(*y.shape[:-2], -1, -1)
-    pool_weights = torch.cat(weights[..., :each].unbind(), dim=-1).expand(pool.shape[:-1])
+    if weights is None:
+        weights = y.new_ones(own).expand(y.shape[:-1])
+        rows, row_weights = y[..., :each, :], weights[..., :each]
+    else:
+        first = (weights == 0).int().argsort(dim=-1, stable=True)[..., :each]
+        rows, row_weights = y.take_along_dim(first[..., None], dim=-2), weights.take_along_dim(first, dim=-1)
+    pool = torch.cat(rows.unbind(), dim=-2).expand(*y.shape[:-2], -1, -1)
+    pool_weights = torch.cat(row_weights.unbind(), dim=-1).expand(pool.shape[:-1])
     pool_shares = pool_weights / pool_weights.sum(-1, keepdim=True)
     shares = torch.cat([(1 + guidance) / own * weights, -guidance * pool_shares], dim=-1)
     return torch.cat([y, pool], dim=-2), shares * shares.shape[-1]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError
 from mmdgen.kernels import Kernel, draw_frequencies, has_spectrum
 from mmdgen.sums import waves
-from mmdgen.sums.dispatch import worth_compiling
+from mmdgen.sums.dispatch import compiles, worth_compiling
 from mmdgen.sums.tiled import pullback
 
 
@@ -87,4 +87,5 @@ class Fourier(FeatureMap):
         tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (z, *others))
         # With few points, or many dimensions, torch's one batched product is faster than a program for each problem.
         suited = z.shape[-2] >= 256 and z.shape[-1] <= 512
-        return suited and not tracked and worth_compiling(z, z.shape[:-1].numel() * count)
+        worthwhile = suited and not tracked and worth_compiling(z, z.shape[:-1].numel() * count)
+        return worthwhile and compiles("waves", False) and compiles("waves", True)

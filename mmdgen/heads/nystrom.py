@@ -7,6 +7,7 @@ from mmdgen.errors import require_positive
 from mmdgen.heads.base import Head, Witness, combine, signed_weights
 from mmdgen.kernels import Kernel, as_kernel
 from mmdgen.sums import kernel_gradient, kernel_sum, pair_values
+from mmdgen.sums.distances import in_float64, moved_like
 
 
 class Nystrom(Head):
@@ -39,14 +40,14 @@ class _NystromWitness(Witness):
         self.landmarks = points[..., torch.randperm(points.shape[-2], device=x.device)[: head.num_landmarks], :]
         self.balance = head.balance
         self.weights, self.parts = [], []
-        identity = torch.eye(self.landmarks.shape[-2], dtype=torch.float64, device=x.device)
-        landmarks = self.landmarks.double()
+        landmarks = in_float64(self.landmarks)
+        identity = torch.eye(landmarks.shape[-2], dtype=torch.float64, device=landmarks.device)
         for weight, term in head.kernel.terms():
-            exact = kernel_sum(term, self.landmarks, points, signs).double()
+            exact = in_float64(kernel_sum(term, self.landmarks, points, signs))
             gram = pair_values(term, landmarks, landmarks)
             gram = gram + (head.ridge * gram.abs().amax((-2, -1), keepdim=True) + 1e-300) * identity
             self.weights.append(weight)
-            self.parts.append((term, torch.linalg.solve_ex(gram, exact[..., None]).result[..., 0].to(x.dtype)))
+            self.parts.append((term, moved_like(torch.linalg.solve_ex(gram, exact[..., None]).result[..., 0], x)))
 
     def _value(self, z: Tensor) -> Tensor:
         values = [kernel_sum(term, z, self.landmarks, alpha) for term, alpha in self.parts]

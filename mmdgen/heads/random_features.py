@@ -10,6 +10,7 @@ from mmdgen.errors import require_positive
 from mmdgen.heads.base import Head, Witness, combine, or_equal
 from mmdgen.heads.features import FeatureMap, Fourier
 from mmdgen.kernels import Kernel, as_kernel
+from mmdgen.sums.distances import in_float64, moved_like, robust_centre
 
 
 class RandomFeatures(Head):
@@ -70,8 +71,9 @@ class Sobolev(RandomFeatures):
     ) -> Tensor:
         count = gap.shape[-1]
         gram = features.gram(x, drawn) if weights is None else _weighted_gram(features, drawn, x, weights)
-        ridge = self.ridge * torch.eye(count, dtype=torch.float64, device=x.device)
-        return torch.linalg.solve(gram.double() / (x.shape[-2] * count) + ridge, gap.mT.double()).mT.to(gap) / count
+        gram = in_float64(gram) / (x.shape[-2] * count)
+        ridge = self.ridge * torch.eye(count, dtype=torch.float64, device=gram.device)
+        return moved_like(torch.linalg.solve(gram + ridge, in_float64(gap.mT)).mT, gap) / count
 
 
 def _weighted_gram(features: FeatureMap, drawn: Tensor, x: Tensor, weights: Tensor) -> Tensor:
@@ -90,7 +92,7 @@ class _FeatureWitness(Witness):
         super().__init__(x)
         self.head = head
         # Fourier features depend on differences alone, and large phases lose their precision.
-        self.centre = y.detach().mean(-2, keepdim=True) if isinstance(head.kernel, Kernel) else 0.0
+        self.centre = robust_centre(y) if isinstance(head.kernel, Kernel) else 0.0
         self.weights, self.parts = [], []
         for weight, features in head._maps():
             drawn = features.draw(head.num_features, x)

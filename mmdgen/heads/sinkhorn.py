@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mmdgen.errors import InputError, require_positive
 from mmdgen.heads.base import Head, Witness, others_weight
+from mmdgen.sums.distances import robust_centre
 
 
 class Sinkhorn(Head):
@@ -40,7 +41,7 @@ class _SinkhornWitness(Witness):
         self, head: Sinkhorn, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None
     ) -> None:
         super().__init__(x)
-        self.head, self.centre = head, y.detach().mean(-2, keepdim=True)
+        self.head, self.centre = head, robust_centre(y)
         self.x, self.y = x - self.centre, y - self.centre
         self.log_x, self.log_y = _log_row(x_weights, x), _log_row(y_weights, y)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.heads.base import Head, Witness, combine
+from mmdgen.sums.distances import moved_like
 
 _INPUT_RIDGE = 0.05  # of the mean variance, when the points themselves are whitened
 
@@ -55,9 +56,10 @@ class Whitened(Head):
         weight = _inverse(covariance, _INPUT_RIDGE, power=0.5) @ drawn
         weight /= ((covariance @ weight) * weight).sum(0).sqrt()  # each feature's input has unit variance
         bias = 0.5 * torch.randn(self.num_features, dtype=torch.float64) - centre @ weight
-        self.weight, self.bias = weight.to(points), bias.to(points)
+        self.weight, self.bias = moved_like(weight, points), moved_like(bias, points)
         mean, covariance = _moments(map(self.features, _chunks(points)))
-        self.data_mean, self.precision = mean.to(points), _inverse(covariance, self.ridge, power=1).to(points)
+        self.data_mean = moved_like(mean, points)
+        self.precision = moved_like(_inverse(covariance, self.ridge, power=1), points)
         self.running_mean, self.observed = torch.zeros_like(self.data_mean), points.new_zeros(())
 
     @torch.no_grad()

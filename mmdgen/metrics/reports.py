@@ -70,7 +70,7 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
     check_shape(model, data)
     reference, held, n = _parts(data, n)
     real, standard = data.point_rows(reference), data.rows(reference)
-    sets = {"generated": model.sample(n, seed).double().cpu().numpy()}
+    sets = {"generated": model.sample(n, seed).cpu().double().numpy()}
     if len(held):
         sets["held_out"] = data.point_rows(held)
     unit = float((2 * standard.var(0).sum()).sqrt()) or 1.0  # the distance between two real points

@@ -8,6 +8,7 @@ from torchmetrics.image.fid import FrechetInceptionDistance
 from torchmetrics.image.kid import KernelInceptionDistance
 
 from mmdgen.randomness import seeded
+from mmdgen.sums.distances import in_float64
 
 
 class _Given(nn.Identity):
@@ -21,8 +22,8 @@ class _Given(nn.Identity):
 def frechet_distance(fake: Tensor, real: Tensor) -> float:
     """The Fréchet distance between Gaussians fitted to each. It is biased upwards for small samples."""
     metric = FrechetInceptionDistance(_Given(real.shape[1]), sync_on_compute=False)  # only one rank scores
-    metric.update(real.double().cpu(), real=True)
-    metric.update(fake.double().cpu(), real=False)
+    metric.update(real.cpu().double(), real=True)
+    metric.update(fake.cpu().double(), real=False)
     return max(0.0, metric.compute().item())
 
 
@@ -31,8 +32,8 @@ def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
     size = min(1000, len(fake), len(real))
     with warnings.catch_warnings(action="ignore"):  # it warns that it keeps the features in memory
         metric = KernelInceptionDistance(_Given(real.shape[1]), subsets=20, subset_size=size, sync_on_compute=False)
-    metric.update(real.double().cpu(), real=True)
-    metric.update(fake.double().cpu(), real=False)
+    metric.update(real.cpu().double(), real=True)
+    metric.update(fake.cpu().double(), real=False)
     with seeded(seed):
         return metric.compute()[0].item()
 
@@ -46,7 +47,7 @@ def precision_recall(fake: Tensor, real: Tensor, neighbours: int = 3) -> tuple[f
         inside = torch.cat([(torch.cdist(part, by) <= radii).any(1) for part in points.split(1024)])
         return inside.double().mean().item()
 
-    fake, real = fake.double(), real.double()
+    fake, real = in_float64(fake), in_float64(real)
     return covered(fake, real), covered(real, fake)
 
 
@@ -56,5 +57,5 @@ def sliced_wasserstein(fake: Tensor, real: Tensor, seed: int = 0, directions: in
     axes = nn.functional.normalize(torch.randn(real.shape[1], directions, generator=rng, dtype=torch.float64), dim=0)
     count = max(len(fake), len(real))
     levels = (torch.arange(count, dtype=torch.float64) + 0.5) / count
-    a, b = ((x.double().cpu() @ axes).sort(0).values[(levels * len(x)).long()] for x in (fake, real))
+    a, b = ((x.cpu().double() @ axes).sort(0).values[(levels * len(x)).long()] for x in (fake, real))
     return (a - b).square().mean().sqrt().item()

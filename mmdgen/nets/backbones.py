@@ -40,10 +40,9 @@ class Backbone(nn.Module):
             defaults: Any = timm.get_pretrained_cfg(name)
             size = None if size == "auto" and defaults.fixed_input_size else size
             options |= {"img_size": size} if size and defaults.fixed_input_size else {}
-            if weights is not None:
-                options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser()), "custom_load": False}
-            with hub.without_waiting(None if weights else defaults.hf_hub_id):
-                self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
+            if file := Path(weights).expanduser() if weights else _cached_weights(defaults):
+                options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+            self.network: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
         except Exception as error:  # the hub client, the file readers and timm share no error type
             if weights:
                 reason = " ".join(str(error).split()).partition(". ")[0][:200]
@@ -81,6 +80,17 @@ class Backbone(nn.Module):
         if not torch.equal(state.pop(f"{prefix}digest").cpu(), weights_digest(weights)):
             raise InputError(f"the weights of {self.name} are not those that the run began with.")
         state.update({f"{prefix}network.{key}": value for key, value in weights.items()})
+
+
+def _cached_weights(defaults: Any) -> Path | None:
+    """A timm model's file if it is in the hub's cache, or None if timm is to download it."""
+    if not (repository := defaults.hf_hub_id):
+        return None
+    own = [defaults.hf_hub_filename] if defaults.hf_hub_filename else []
+    found = hub.cached(repository, "model.safetensors", "open_clip_model.safetensors", *own, "pytorch_model.bin")
+    if found is None and hub.is_silent(repository, "model.safetensors"):
+        raise ConnectionError("the hub does not answer")
+    return found
 
 
 def weights_digest(weights: Mapping[str, Tensor]) -> Tensor:

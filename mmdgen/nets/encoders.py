@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.backbones import Backbone
+from mmdgen.nets.convolutions import average_down
 
 
 class Encoder(nn.Module):
@@ -79,9 +80,7 @@ class Pixels(Encoder):
 
     def forward(self, samples: Tensor) -> Tensor:
         if self.size and samples.ndim == 4:
-            samples = functional.adaptive_avg_pool2d(
-                samples, (min(self.size, samples.shape[2]), min(self.size, samples.shape[3]))
-            )
+            samples = average_down(samples, min(self.size, samples.shape[2]), min(self.size, samples.shape[3]))
         return samples.movedim(1, -1).flatten(1)
 
 
@@ -202,4 +201,4 @@ class Timm(Encoder):
         if kind == "spread":
             return (feature_map.var((2, 3), correction=0) + 1e-6).sqrt()[:, None]
         cells = min(self.grid if kind == "cells" else 1, *feature_map.shape[2:])
-        return rearrange(functional.adaptive_avg_pool2d(feature_map, cells), "n c h w -> n (h w) c")
+        return rearrange(average_down(feature_map, cells, cells), "n c h w -> n (h w) c")

@@ -2,43 +2,36 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 from mmdgen.errors import DownloadError
 
-_PATIENCE = 3.0  # seconds
+_PATIENCE = 10.0  # seconds, as the hub's own client has for one attempt
 
 
-@contextlib.contextmanager
-def without_waiting(
-    repository: str | None, file: str = "model.safetensors", may_change: bool = False
-) -> Iterator[None]:
-    """Keep the hub client offline if the hub does not answer, or has no need to: ``file`` is cached, and final.
+def cached(repository: str, *files: str) -> Path | None:
+    """The first of some ``files`` of a repository that has been downloaded already."""
+    from huggingface_hub import try_to_load_from_cache
 
-    Left alone, the client retries for a minute, and for many if packets are dropped.
-    """
-    import huggingface_hub
-    from huggingface_hub import constants
+    found = (try_to_load_from_cache(repository, file) for file in files)
+    return next((Path(path) for path in found if isinstance(path, str)), None)
 
-    before = constants.HF_HUB_OFFLINE
-    if repository and not before:
-        cached = not may_change and isinstance(huggingface_hub.try_to_load_from_cache(repository, file), str)
-        constants.HF_HUB_OFFLINE = cached or not _answers(huggingface_hub.hf_hub_url(repository, file))
-    try:
-        yield
-    finally:
-        constants.HF_HUB_OFFLINE = before
+
+def is_silent(repository: str, file: str) -> bool:
+    """Whether the client would ask the hub in vain. It then retries for a minute, and for many if packets are lost."""
+    from huggingface_hub import constants, hf_hub_url
+
+    return not constants.HF_HUB_OFFLINE and not _answers(hf_hub_url(repository, file))
 
 
 def download(name: str, file: str) -> Path:
     """The latest ``file`` of ``owner/name`` or ``owner/name@revision``, or offline the cached one."""
-    import huggingface_hub
+    from huggingface_hub import hf_hub_download
 
     repository, _, revision = name.partition("@")
     try:
-        with without_waiting(repository, file, may_change=True):
-            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision or None))
+        offline = is_silent(repository, file)
+        return Path(hf_hub_download(repository, file, revision=revision or None, local_files_only=offline))
     except Exception as error:  # the client and its HTTP library share no error type
         reason = " ".join(str(error).split()).partition(". ")[0][:200]
         raise DownloadError(f"could not get {file} from '{name}' on the Hugging Face hub ({reason}).") from error

@@ -92,7 +92,7 @@ class Monitor(lightning.Callback):
             return found, pictures.point_plot(torch.from_numpy(made), torch.from_numpy(shown))
         if real.shape[1] <= 2 and not model.domain.fields:
             return found, model.picture(torch.from_numpy(real))
-        fake = model.sample(max(len(real), 500), seed=0).double().cpu().numpy()
+        fake = model.sample(max(len(real), 500), seed=0).cpu().double().numpy()
         auc = classifier_auc(fake[: len(real)], real)
         title = "the columns and the pairs that differ most"
         if auc:

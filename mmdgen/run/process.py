@@ -15,14 +15,19 @@ import torch
 
 from mmdgen.errors import Interrupted
 from mmdgen.importing import working_directory_importable
+from mmdgen.randomness import ProcessLock
 
 _BY_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_process = ProcessLock()
 
 
 @contextlib.contextmanager
 def borrowed_process() -> Iterator[None]:
-    """Quieten Lightning and let the working directory be imported. Afterwards, undo that and all use of randomness."""
-    with contextlib.ExitStack() as stack:
+    """Quieten Lightning and let the working directory be imported. Afterwards, undo that and all use of randomness.
+
+    All threads share these things, so their jobs take turns.
+    """
+    with _process.lock, contextlib.ExitStack() as stack:
         stack.enter_context(working_directory_importable())
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="lightning")

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,13 @@ class Request:
             accelerator = "auto"
         if "auto" not in (name, accelerator) and not name.startswith(accelerator):
             raise InputError(f"device is {name}, but trainer.accelerator is {accelerator}. Give only one of them.")
-        return choose_device(accelerator if name == "auto" else name)
+        return choose_device(accelerator if name == "auto" else name, self.gpus)
+
+    @property
+    def gpus(self) -> list[int]:
+        """The numbers of the GPUs, if ``trainer.devices`` lists them."""
+        devices = str(self.get("trainer.devices")).strip()
+        return [int(number) for number in re.findall(r"\d+", devices)] if devices.startswith(("[", "(")) else []
 
     def add_options_of(self, data: DataModule) -> None:
         """Count the options that the user's data module changed from their defaults as settings."""

@@ -47,13 +47,14 @@ def train(data: "Source | None" = None, *, progress: bool = True, **settings: An
         TrainingError: The run diverged or collapsed, or copied its data from the start.
         Interrupted: A signal stopped it. This is a `KeyboardInterrupt`.
     """
-    return run_training({"data": data, **settings}, time.monotonic(), progress)
+    return run_training({"data": data, **settings}, progress=progress)
 
 
-def run_training(settings: Mapping[str, Any], started: float, progress: bool = True) -> Model:
-    """`train`, with a time budget that counts from ``started`` on `time.monotonic`."""
+def run_training(settings: Mapping[str, Any], started: float | None = None, progress: bool = True) -> Model:
+    """`train`, with a time budget that counts from ``started`` on `time.monotonic`, or else from its turn."""
     signals = Signals()
     with borrowed_process(), signals.caught():
+        started = time.monotonic() if started is None else started
         plan = make_plan(settings)
         plan.check_folder()
         return _Run(plan, signals, progress).complete(started)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor, without_scales
-from mmdgen.sums.distances import COINCIDENT, DIRECT_MAX_DIM, in_float64
+from mmdgen.sums.distances import COINCIDENT, DIRECT_MAX_DIM, LOST, RedonePairs, in_float64, robust_centre
 from mmdgen.sums.tiled import pullback
 
 
@@ -17,7 +17,7 @@ def pair_values(kernel: Kernel, z: Tensor, points: Tensor) -> Tensor:
     if not is_radial(kernel):
         problems = zip(z.reshape(-1, *z.shape[-2:]), points.reshape(-1, *points.shape[-2:]))
         return torch.stack([kernel(*problem) for problem in problems]).reshape(*z.shape[:-1], -1)
-    sq_dist, coincident = _sq_distances(in_float64(z), in_float64(points))
+    sq_dist, coincident = sq_distances(in_float64(z), in_float64(points))
     values = [
         weight * radial_value(term, torch.where(coincident, _at_zero(term, sq_dist), sq_dist))
         for weight, term in kernel.terms()
@@ -25,17 +25,22 @@ def pair_values(kernel: Kernel, z: Tensor, points: Tensor) -> Tensor:
     return sum(values[1:], values[0])
 
 
-def _sq_distances(z: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Squared distances, and which of them cannot be told from 0."""
+def sq_distances(z: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The squared distances of all pairs of float64 points, and which of them cannot be told from 0."""
     if z.shape[-1] <= DIRECT_MAX_DIM:
         squares = [(a[..., None] - b[..., None, :]).square() for a, b in zip(z.unbind(-1), points.unbind(-1))]
         sq_dist = sum(squares[1:], squares[0])
         return sq_dist, sq_dist == 0
-    centre = points.detach().mean(-2, keepdim=True)
-    z, points = z - centre, points - centre
-    norms = z.square().sum(-1, keepdim=True)
-    sq_dist = norms + points.square().sum(-1)[..., None, :] - 2 * z @ points.mT
-    return sq_dist, sq_dist <= COINCIDENT * norms
+    centre = robust_centre(points)
+    a, b = z - centre, points - centre
+    norms = a.square().sum(-1, keepdim=True)
+    sq_dist = norms + b.square().sum(-1)[..., None, :] - 2 * a @ b.mT
+    if z.is_cuda:  # listing pairs would stall the host
+        return sq_dist, sq_dist <= COINCIDENT * norms
+    *flat, resolved = (part.reshape(-1, *part.shape[-2:]) for part in (z, points, sq_dist > LOST * norms))
+    redone = RedonePairs(flat[0], flat[1], ~resolved)
+    sq_dist = sq_dist.view(resolved.shape).index_put(redone.index, redone.sq_distances()).view(sq_dist.shape)
+    return sq_dist, sq_dist == 0
 
 
 def _at_zero(kernel: Kernel, sq_dist: Tensor) -> Tensor:

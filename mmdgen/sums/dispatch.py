@@ -17,6 +17,7 @@ from torch import Tensor
 
 from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums import compiled, fused, native, tiled
+from mmdgen.sums.distances import squares_overflow
 from mmdgen.sums.eager import eager
 from mmdgen.sums.job import Job, Sums
 from mmdgen.sums.precision import full_precision
@@ -53,10 +54,19 @@ def worth_compiling(like: Tensor, pairs: int) -> bool:
 
 
 @eager
+def compiles(name: str, *options: str | int) -> bool:
+    """Whether a program of `mmdgen.sums.numba_programs` can be had. If not, one warning says why."""
+    return _passes("compiled CPU", functools.partial(native.program, name, *options))
+
+
+@eager
 def run(job: Job, pairs: int | None = None) -> Sums:
     """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
     if pairs is None:
         pairs = job.z.shape[:2].numel() * job.points.shape[1]
+    if squares_overflow(job.z, job.points):
+        wide = Job(*(part.double() if isinstance(part, Tensor) else part for part in job))  # type: ignore[arg-type]
+        return Sums(*(found.float() for found in run(wide)))
     if worth_compiling(job.z, pairs) and (formulas := compiled.traced(job)):
         try:
             return compiled.run(job, formulas)
@@ -97,7 +107,7 @@ def _fused_works(device: torch.device) -> bool:
     return _passes("fused GPU", functools.partial(_check_fused, device))
 
 
-def _passes(path: str, check: Callable[[], None]) -> bool:
+def _passes(path: str, check: Callable[[], object]) -> bool:
     try:
         check()
     except Exception as error:  # Triton and LLVM fail in many ways, and the remedy is always the same

@@ -1,5 +1,6 @@
 """Squared distances, a tile at a time, accurate for near pairs as well as far ones."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -16,6 +17,14 @@ NEAR = 1 / 64
 COINCIDENT = 1e-13
 """Below this share, a float64 product cannot tell a distance from 0."""
 
+LOST = 1e-7
+"""Below this share, a float64 product has no better than float32's precision left."""
+
+HUGE = 1e15
+"""From this size on, a coordinate's square, in units of a narrow bandwidth, could overflow float32."""
+
+_CENTRE_ROWS = 15
+
 
 @dataclass
 class Tile:
@@ -27,7 +36,8 @@ class Tile:
     own: int | None  # the offset of the diagonal that is left out, if any
     differences: list[Tensor] | None = None  # one for each coordinate, in low dimensions
     centred: tuple[Tensor, Tensor] | None = None  # the queries and the points, otherwise
-    coincident: Tensor | None = None
+    coincident: Tensor | None = None  # on a GPU, the pairs that are taken to be at distance 0
+    redone: "RedonePairs | None" = None  # on a CPU, the pairs that products could not resolve
 
     def without_own(self, values: Tensor) -> Tensor:
         if self.own is not None:
@@ -43,7 +53,54 @@ class Tile:
         z, points = self.centred
         if self.coincident is not None:
             slopes.masked_fill_(self.coincident, 0)
-        return (slopes.sum(-1, keepdim=True) * z).baddbmm_(slopes, points, alpha=-1)
+        if self.redone is None:
+            return (slopes.sum(-1, keepdim=True) * z).baddbmm_(slopes, points, alpha=-1)
+        pushes = self.redone.push(slopes)
+        slopes[self.redone.index] = 0
+        return pushes.addcmul_(slopes.sum(-1, keepdim=True), z).baddbmm_(slopes, points, alpha=-1)
+
+
+class RedonePairs:
+    """Pairs that are very near each other for their distance from the centre, and so are taken by differences.
+
+    They are duplicates, or points that share a huge coordinate, such as a code for a missing value.
+
+    Args:
+        chosen: Which of the ``(b, q, m)`` pairs of ``z`` ``(b, q, d)`` and ``points`` ``(b, m, d)``.
+    """
+
+    def __init__(self, z: Tensor, points: Tensor, chosen: Tensor) -> None:
+        self.z, self.points, self.index = z, points, chosen.nonzero(as_tuple=True)
+
+    def sq_distances(self) -> Tensor:
+        """One for each chosen pair, in the order of ``index``."""
+        return torch.cat([difference.square().sum(-1) for _, difference in self._differences()])
+
+    def push(self, slopes: Tensor) -> Tensor:
+        """``sum_j slopes_ij * (z_i - p_j)`` over the chosen pairs."""
+        pushes = torch.zeros_like(self.z)
+        for index, difference in self._differences():
+            pushes.index_put_(index[:2], slopes[index][:, None] * difference, accumulate=True)
+        return pushes
+
+    def _differences(self) -> Iterator[tuple[tuple[Tensor, ...], Tensor]]:
+        size = max(1, 2**18 // self.z.shape[-1])
+        for b, i, j in zip(*(part.split(size) for part in self.index)):
+            yield (b, i, j), self.z[b, i] - self.points[b, j]
+
+
+def robust_centre(points: Tensor) -> Tensor:
+    """A point ``(..., 1, d)`` among ``points`` ``(..., m, d)``: the median of a few. One outlier would drag a mean."""
+    count = points.shape[-2]
+    some = points.detach()[..., :: max(1, count // _CENTRE_ROWS), :]
+    return some.sort(-2).values[..., some.shape[-2] // 2, None, :]
+
+
+def squares_overflow(*samples: Tensor) -> bool:
+    """Whether float32 samples on a CPU have a `HUGE` coordinate. A GPU is not asked, as the host would wait."""
+    if not (samples[0].is_cpu and samples[0].dtype == torch.float32):
+        return False
+    return any(abs(end.item()) > HUGE for sample in samples if sample.numel() for end in torch.aminmax(sample))
 
 
 def blocks(z: Tensor, points: Tensor, size: int | None = None) -> Iterator[tuple[slice, slice, slice]]:
@@ -82,13 +139,14 @@ def _by_differences(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: 
 
 
 def _by_products(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: bool) -> Iterator[Tile]:
-    centre = points.mean(1, keepdim=True)  # far from the origin, |z|² + |p|² - 2 z·p cancels
     # A GPU goes straight to float64: asking whether a tile needs it would stall the host, and
     # float32 products there are subject to the global TF32 switch.
     try_single = z.dtype == torch.float32 and not z.is_cuda
     if try_single:
-        z_centred, points_centred = z - centre, points - centre
+        mean = points.mean(1, keepdim=True)  # far from the origin, |z|² + |p|² - 2 z·p cancels
+        z_centred, points_centred = z - mean, points - mean
         z_norms, point_norms = _sq_norms(z_centred), _sq_norms(points_centred)
+    centre = functools.cache(lambda: in_float64(robust_centre(points)))
     for b, i, j in blocks(z, points):
         own = i.start - j.start if skip_own else None
         if try_single:
@@ -97,13 +155,18 @@ def _by_products(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: boo
             if (sq_dist.amin(-1) > NEAR * z_norms[b, i] + floor).all():
                 yield Tile((b, i), (b, j), sq_dist, own, centred=pair)
                 continue
-        middle = in_float64(centre[b])
-        pair = in_float64(z[b, i]) - middle, in_float64(points[b, j]) - middle
+        given = in_float64(z[b, i]), in_float64(points[b, j])
+        pair = given[0] - centre()[b], given[1] - centre()[b]
         norms = _sq_norms(pair[0])
-        sq_dist = _expand(*pair, norms, _sq_norms(pair[1]), own)
-        coincident = sq_dist <= COINCIDENT * norms[..., None]
-        sq_dist.masked_fill_(coincident, 0).add_(floor)
-        yield Tile((b, i), (b, j), sq_dist, own, centred=pair, coincident=coincident)
+        tile = Tile((b, i), (b, j), _expand(*pair, norms, _sq_norms(pair[1]), own), own, centred=pair)
+        if z.is_cuda:  # listing pairs would stall the host too
+            tile.coincident = tile.sq_dist <= COINCIDENT * norms[..., None]
+            tile.sq_dist.masked_fill_(tile.coincident, 0)
+        elif not (resolved := tile.sq_dist > LOST * norms[..., None]).all():
+            tile.redone = RedonePairs(*given, ~resolved)
+            tile.sq_dist[tile.redone.index] = tile.redone.sq_distances()
+        tile.sq_dist.add_(moved_like(floor, tile.sq_dist) if isinstance(floor, Tensor) else floor)
+        yield tile
 
 
 def in_float64(x: Tensor) -> Tensor:

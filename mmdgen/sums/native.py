@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.metadata
 import os
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -28,8 +29,14 @@ _ENTRY = "mmdgen_program"
 _SOURCES = ("distances.py", "layout.py", "native.py", "numba_lanes.py", "numba_math.py", "numba_programs.py")
 _DIGEST_BYTES = 32
 
-_lock = threading.Lock()
+_NUMBAS_OWN = ("numba_", "NRT_", "Py", "_Py", "__svml")  # symbols that a process without Numba lacks
+_SETTINGS_OF_NO_EFFECT = ("NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER")
+
+_lock = threading.RLock()
 _loaded: dict[tuple, "Program | str"] = {}
+
+if hasattr(os, "register_at_fork"):  # a child that began halfway through compiling would wait for ever for LLVM's locks
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class CompileError(RuntimeError):
@@ -41,10 +48,13 @@ class Program:
 
     def __init__(self, code: bytes) -> None:
         llvm = _llvm()
-        self._linker = llvm.create_lljit_compiler(_machine(), suppress_errors=True)
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_ENTRY)
-        self._library = library.link(self._linker, _ENTRY)  # the code lives as long as this does
-        self.address = self._library[_ENTRY]
+        # MCJIT is the engine that Numba uses. The code lives as long as it does.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        self.address = self._engine.get_function_address(_ENTRY)
+        if not self.address:
+            raise CompileError("the program has no entry point.")
 
     def __call__(self, *arguments: Tensor | int) -> int:
         words = [_address(argument) if isinstance(argument, Tensor) else argument for argument in arguments]
@@ -115,11 +125,20 @@ def _standalone(assembly: str, entry: str) -> bytes:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != _ENTRY:
             value.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    if hasattr(llvm, "create_module_pass_manager"):  # up to Numba 0.61
+        passes = llvm.create_module_pass_manager()
+        passes.add_ipsccp_pass()
+        passes.add_cfg_simplification_pass()
+        passes.add_global_dce_pass()
+        passes.run(module)
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_ipsccp_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    if needed := [function.name for function in module.functions if function.name.startswith(_NUMBAS_OWN)]:
+        raise CompileError(f"the program calls {needed[0]}.")  # the engine would abort the process for want of it
     return machine.emit_object(module)
 
 
@@ -155,8 +174,16 @@ def _private_folder() -> Path:
 def _toolchain() -> tuple:
     """Everything but a program's options that decides its code."""
     sources = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SOURCES))
-    versions = importlib.metadata.version("numba"), _llvm().llvm_version_info
-    return sources.hexdigest(), versions, _llvm().get_process_triple(), _llvm().get_host_cpu_name(), features()
+    versions = sys.version_info[:2], importlib.metadata.version("numba"), _llvm().llvm_version_info
+    processor = _llvm().get_process_triple(), _llvm().get_host_cpu_name(), features()
+    return sources.hexdigest(), versions, processor, _numba_settings()
+
+
+def _numba_settings() -> tuple:
+    """What tells Numba which processor to compile for, and how hard to optimise. Asking it would take a second."""
+    names = sorted(name for name in os.environ if name.startswith("NUMBA_") and name not in _SETTINGS_OF_NO_EFFECT)
+    file = Path(".numba_config.yaml")
+    return [(name, os.environ[name]) for name in names], file.read_bytes() if file.is_file() else b""
 
 
 @functools.cache
@@ -171,7 +198,8 @@ def _llvm() -> Any:
 def features() -> str:
     """The instruction sets of this machine's processor, as LLVM lists them."""
     try:
-        return _llvm().get_host_cpu_features().flatten()
+        with _lock:
+            return _llvm().get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system, and the processor's name then implies them
         return ""
 

@@ -77,6 +77,8 @@ def split(x, centre, high, low, scales, count, padded, DIM: tl.constexpr, WIDTH:
     source = (problem * count + tl.minimum(rows, count - 1))[:, None] * DIM + axes[None, :]
     value = tl.load(x + source, mask=inside, other=0.0)
     value -= tl.load(centre + problem * DIM + axes[None, :], mask=inside, other=0.0)
+    # A square must not overflow. Points that this brings together count as near, and are redone by differences.
+    value = tl.clamp(value, -1e16, 1e16, propagate_nan=tl.PropagateNan.ALL)
     scale = tl.maximum(tl.sqrt_rn(tl.sum(value * value, 1)) / 1024, 1e-30)
     value = tl.div_rn(value, tl.broadcast_to(scale[:, None], (ROWS, AXES)))
     top = value.to(tl.float16)

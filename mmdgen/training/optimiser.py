@@ -56,13 +56,15 @@ class Optimiser(nn.Module):
         group.update(usual)
 
     def clip_or_skip(self, optimizer: Any, scaler: torch.amp.GradScaler | None) -> None:
-        """Clip the gradient, and have the step skipped if it is not finite. The host does not wait."""
+        """Clip the gradient, and have the step skipped if it is not finite. The host waits only for MPS."""
         if scaler:
             scaler.unscale_(optimizer)  # Lightning leaves that to a fused optimiser, which is too late to clip
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         failed = (~nn.utils.clip_grad_norm_(parameters, _CLIPPED_AT).isfinite()).float()
         self.skipped += failed
-        if not scaler:
+        if failed.is_mps and failed.item():  # in older versions of torch, a fused Adam there ignores ``found_inf``
+            optimizer.zero_grad()
+        elif not scaler:
             optimizer.found_inf = failed
 
     @torch.no_grad()
