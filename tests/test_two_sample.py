@@ -1,13 +1,14 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 import reference as ref
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmdgen import InputError
+from mmdgen import InputError, mmd2
 from mmdgen.kernels import Gaussian, Laplace, median_bandwidth
 from mmdgen.two_sample import two_sample_test
 
@@ -81,3 +82,95 @@ def test_constant_samples_do_not_differ():
 def test_impossible_inputs_are_refused(x, options, message):
     with pytest.raises(InputError, match=message):
         two_sample_test(x, torch.randn(5, 2), **options)
+
+
+def modes(rng, spread):
+    mode = rng.integers(4, size=(500, 1))
+    return np.hstack([mode % 2, mode // 2]) * 40 - 20 + np.where(mode == 3, spread, 1) * rng.standard_normal((500, 2))
+
+
+@pytest.mark.parametrize("spread, least", [(0.5, 20), (1.6, 15)])
+def test_one_mode_of_four_with_another_spread_is_seen(spread, least):
+    rng = np.random.default_rng(0)
+    results = [two_sample_test(modes(rng, 1), modes(rng, spread), permutations=99, seed=seed) for seed in range(20)]
+    assert sum(result.p_value <= 0.05 for result in results) >= least
+
+
+def test_a_column_is_seen_and_named_whatever_its_units():
+    x, y = np.random.default_rng(0).standard_normal((2, 150, 6))
+    y[:, 4] += 0.8
+    units = np.array([1, 1e5, 1e-3, 7, 1e-2, 1])
+    plain, scaled = (two_sample_test(x * each, y * each, permutations=199) for each in (1, units))
+    assert plain.p_value == scaled.p_value == 0.005
+    assert [j for j, p_value in scaled.columns.items() if p_value < 0.05] == [4] == list(scaled.columns)[:1]
+    assert scaled.statistic == pytest.approx(mmd2(x * units, y * units, scaled.kernel, unbiased=True).item(), rel=1e-4)
+    assert scaled.kernel.bandwidth > 0
+
+
+@pytest.mark.parametrize("huge", [1e20, 9.97e36])
+@pytest.mark.parametrize("kernel", [None, Gaussian(4.0)])
+def test_one_huge_cell_hides_no_shift(huge, kernel):
+    x, y = torch.randn(2, 200, 16)
+    x[5, 0] = huge
+    assert two_sample_test(x, y + 1, kernel, permutations=199).p_value == 0.005
+
+
+def people(rng, count):
+    return pd.DataFrame(
+        {
+            "town": rng.choice(["Oslo", "Bern", "Lima", None], count),
+            "income": np.where(rng.random(count) < 0.1, np.nan, rng.lognormal(10, 1, count)),
+            "age": pd.array(rng.integers(18, 80, count), "Int64"),
+            "member": rng.random(count) < 0.3,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(365, size=count), "D"),
+            "code": rng.integers(10**6, size=count).astype(str),
+            "nothing": np.nan,
+        }
+    )
+
+
+CHANGES = {
+    "town": lambda t: t.town.replace("Lima", "Quito").astype("category"),
+    "income": lambda t: t.income.where(t.index % 3 > 0),
+    "age": lambda t: t.age + 20,
+    "member": lambda t: ~t.member,
+    "day": lambda t: t.day + pd.Timedelta(days=100),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_data_frames_are_matched_by_name_and_the_column_that_differs_comes_first(name):
+    rng = np.random.default_rng(0)
+    result = two_sample_test(people(rng, 200), people(rng, 150).assign(**{name: CHANGES[name]}).iloc[:, ::-1], None, 199)
+    assert result.p_value <= 0.01
+    assert [column for column, p_value in result.columns.items() if p_value <= 0.02] == [name]
+    assert next(iter(result.columns)) == name
+
+
+def test_data_frames_of_one_law_are_rejected_at_the_stated_level():
+    rng = np.random.default_rng(0)
+    results = [two_sample_test(people(rng, 15), people(rng, 25), permutations=39, seed=seed) for seed in range(300)]
+    assert 0.02 <= np.mean([result.p_value <= 0.05 for result in results]) <= 0.08
+    assert np.mean([min(result.columns.values()) <= 0.05 for result in results]) <= 0.08
+
+
+def test_a_relation_is_seen_where_every_column_alone_agrees():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"side": (side := rng.choice(["a", "b"], 200)), "size": (side == "a") + rng.normal(0, 0.3, 200)})
+    result = two_sample_test(x, x.assign(side=rng.permutation(side)), permutations=199)
+    assert result.p_value <= 0.01
+    assert min(result.columns.values()) > 0.5
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda t: t.drop(columns="age"), "only one of the samples has the column 'age'"),
+        (lambda t: t.assign(age="old"), "'age' holds numbers in one sample and categories"),
+        (lambda t: t.assign(income=np.inf), "'income' holds infinity"),
+    ],
+)
+def test_data_frames_that_do_not_match_are_refused_by_column(change, message):
+    table = people(np.random.default_rng(0), 9)
+    with pytest.raises(InputError, match=message):
+        two_sample_test(table, change(table))
