@@ -9,6 +9,8 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from mmdgen.errors import printable
+
 
 class Display:
     """Shows nothing. It is the base of those that do."""
@@ -39,7 +41,7 @@ class _Log(Display):
 
     def say(self, *lines: str) -> None:
         with contextlib.suppress(OSError):
-            print("".join(f"{line}\n" for line in lines), end="", flush=True)
+            print("".join(f"{printable(line)}\n" for line in lines), end="", flush=True)
 
     def start(self, step: int, total: int) -> None:
         self.bar.reset(self.task, total=total, completed=step)

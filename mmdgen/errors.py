@@ -1,10 +1,20 @@
 """The errors that the command line reports as a message, without a traceback."""
 
+import re
 import signal
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
     """Data, a file or a setting cannot be used. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+class ColumnError(InputError):
+    """A table lacks a column of a trained model, or has another kind of values in it."""
 
 
 class DownloadError(InputError):
@@ -39,6 +49,11 @@ def require_share(**values: float) -> None:
     for name, value in values.items():
         if not 0 <= value < 1:
             raise InputError(f"{name} must be at least 0 and below 1, but is {value}.")
+
+
+def printable(text: str) -> str:
+    """A line with its control characters written out, so that a name from the data cannot steer a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:

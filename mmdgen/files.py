@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-PARTIAL = ".*.partial*"
+PARTIAL = f".{'[0-9a-f]' * 12}.partial*"
 """Matches the files that `replacing` leaves behind if its process is killed."""
 
 _PAUSES = (0.01, 0.05, 0.2, 0.5)  # seconds

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from einops import rearrange
+from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -69,6 +70,12 @@ def loss_plot(history: Sequence[dict[str, float]]) -> Image.Image:
     return render(figure)
 
 
+def drawable(text: str) -> str:
+    """Text with a box for each character that the plots' font lacks. Matplotlib would warn of each at every plot."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return "".join(each if each == "\n" or font.get_char_index(ord(each)) else "□" for each in text)
+
+
 def render(figure: Figure) -> Image.Image:
     """A figure as a Pillow image. No window or global backend is involved."""
     canvas = FigureCanvasAgg(figure)
@@ -76,9 +83,9 @@ def render(figure: Figure) -> Image.Image:
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
-def save_picture(picture: Image.Image, path: Path) -> None:
-    """Write a picture in the format that its ending names."""
-    with replacing(path) as partial:
+def save_picture(picture: Image.Image, path: Path, private: bool = False) -> None:
+    """Write a picture in the format that its ending names, for its owner alone if it is ``private``."""
+    with replacing(path, private) as partial:
         picture.save(partial)
 
 

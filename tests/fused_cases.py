@@ -66,6 +66,15 @@ def check_custom_profiles(device):
         assert ref.error(out[0], torch.autograd.grad(total, at)[0]) < 1e-5, name
 
 
+@BY_PRODUCTS
+def check_huge_cells(device):
+    for huge in (1e10, 9.97e36):
+        z, points = ref.samples(20, 10, 30, device=device)
+        z[2, 0] = points[5, 0] = huge
+        (out,) = fused.gradients([Gaussian()], z[None], points[None], torch.ones(1, 1, 30, device=device), False)
+        assert ref.error(out[0], ref.pair_gradients("gaussian", 1.0, z, points).sum(1)) < 1e-5
+
+
 def check_first_use(device):
     dispatch._check_fused(torch.device(device))
 

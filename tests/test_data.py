@@ -72,7 +72,7 @@ def test_points_in_any_units_are_standardised_and_come_back(log_scale, shift, dt
     data = ArrayDataModule(points)
     rows = data.rows(np.arange(50))
     torch.testing.assert_close(rows.std(0, correction=0), torch.tensor([1.0, 1.0, 0.0]))
-    within = points.clip(*np.sort(points, axis=0)[[2, -3]])  # the most extreme rows are not stored
+    within = points.clip(*np.sort(points, axis=0)[[9, -10]])  # the most extreme rows are not stored
     back = data.domain.to_data_units(torch.from_numpy(data.domain.standardise(within))).numpy()
     assert (np.abs(back - within) <= 1e-5 * points.std(0)).all()
 

@@ -254,8 +254,6 @@ def cached_pixels():
 
 
 def test_the_cache_is_private_and_forgets_deleted_pictures(tmp_path):
-    (earlier := cache_folder() / "folders" / ("a" * 24)).mkdir(parents=True)
-    (earlier / f"{'b' * 24}.bin").write_bytes(b"what version 1 left readable")
     for name in ["a/1.png", "a/2.png", "a/3.png", "b/1.png", "b/2.png"]:
         save(tmp_path / name)
     read(tmp_path / "a", size=8), read(tmp_path / "a"), read(tmp_path / "b", size=10)

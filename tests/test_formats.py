@@ -4,6 +4,7 @@ Each folder in ``formats/`` is a run of ``config.yaml`` on the data beside it, w
 The colour runs used the stand-in hub. Some checkpoints are compressed.
 """
 
+import hashlib
 import lzma
 import shutil
 from dataclasses import replace
@@ -11,13 +12,14 @@ from pathlib import Path
 
 import icc
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
 from commands import mmdgen, state
 from PIL import Image
 
-from mmdgen import load
+from mmdgen import load, train
 from mmdgen.nets import GrainNet
 
 FORMATS = Path(__file__).parent / "formats"
@@ -30,6 +32,7 @@ COMMANDS = {
     "v2/visits": "--data run/visits.csv --out run",  # with rare levels, a class of one row, emails and repeated rows
     "v2/pairs": "--data run/pairs.npz --out run",
     "v2/classes": "--data run/classes.zip --out run",  # whose UTF-8 names are not marked as such
+    "v3/visits": "--data run/visits.csv --out run",
 }
 CONDITIONS = {"v2/pairs": [0.5, -0.25]}
 
@@ -83,6 +86,34 @@ def test_a_stored_run_samples_and_resumes_with_all_its_state(name, capsys):
     assert unmeasured(load(run).domain) == unmeasured(domain)
     now = yaml.safe_load((run / "config.yaml").read_text())
     assert all(now[key] == settings[key] for key in ("lr", "clusters", "real_batch_size", "noise"))
+
+
+@pytest.mark.parametrize("name, warns", [("v2/visits", True), ("v3/visits", False)])
+def test_a_run_from_before_the_rule_on_rare_values_says_so_and_so_does_one_that_starts_from_it(name, warns, capsys):
+    unpack(name)
+    assert mmdgen("train", *COMMANDS[name].split(), "--steps", 4) == 0
+    assert mmdgen("train", "--data", "run/visits.csv", "--init", "run", "--steps", 1, "--out", "further") == 0
+    said = [capsys.readouterr().out, *(Path(folder, "README.md").read_text() for folder in ("run", "further"))]
+    assert ["may hold values of single rows" in text for text in said] == [warns] * 3
+
+
+@pytest.mark.parametrize("name", ["v2/visits", "v3/visits"])
+def test_a_stored_run_notices_a_new_column(name, capsys):
+    table = pd.read_csv(unpack(name) / "visits.csv")
+    table.assign(floor=table.age % 3).to_csv("run/visits.csv", index=False)
+    assert mmdgen("train", *COMMANDS[name].split(), "--steps", 4) == 2
+    assert "other data" in capsys.readouterr().err
+
+
+def test_a_run_on_arrays_in_memory_resumes_in_the_folder_that_it_was_given():
+    with np.load(unpack("v2/pairs") / "pairs.npz") as file:
+        pairs = file["x"], file["c"]
+    digest = hashlib.sha256(repr((120, (2,))).encode() + pairs[0].tobytes()).hexdigest()
+    folder = shutil.move("run", f"runs/array-{digest[:6]}")
+    config = Path(folder, "config.yaml")
+    config.write_text(config.read_text().replace("conditional: null", "conditional: true"))  # as a pair sets it
+    train(pairs, steps=4)
+    assert [torch.load(path)["global_step"] for path in Path("runs").glob("*/last.ckpt")] == [4]
 
 
 def test_a_checkpoint_holds_neither_pretrained_weights_nor_a_second_average():

@@ -22,7 +22,7 @@ def source_of(kernel):
 def test_under_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}  # Triton reads this when it is imported
     done = subprocess.run([sys.executable, fused_cases.__file__], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == "6 checks done", done.stderr
+    assert done.stdout.strip() == "7 checks done", done.stderr
 
 
 @pytest.mark.gpu

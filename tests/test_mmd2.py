@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 
@@ -11,8 +12,9 @@ from scipy.spatial.distance import pdist
 from torch import nn
 
 from mmdgen import InputError, mmd2
-from mmdgen.heads import Exact
+from mmdgen.heads import Exact, Nystrom, RandomFeatures
 from mmdgen.kernels import Gaussian, Kernel, Laplace, RadialKernel
+from mmdgen.sums import many_calls
 
 
 @pytest.mark.parametrize("name", ref.KERNELS)
@@ -136,3 +138,25 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
     added_kilobytes = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
     assert added_kilobytes < 300_000  # one dense matrix is 10 GB
+
+
+@pytest.mark.parametrize("huge", [1e10, 1e20, 9.97e36])
+@pytest.mark.parametrize("cells", [1, 120], ids=["one cell", "a code for missing values"])
+@pytest.mark.parametrize("path", ["tiled", "compiled", "float64"])
+@pytest.mark.parametrize("name, dim", [("gaussian", 16), ("matern32", 16), ("matern32", 2)])
+def test_huge_cells_cost_no_precision(huge, cells, path, name, dim):
+    x, y = torch.randn(2, 200, dim, dtype=torch.float64 if path == "float64" else torch.float32)
+    x[5 : 5 + cells, 0] = y[: cells - 1, 0] = huge
+    expected = ref.witness(name, 4.0, x, x, y).mean() - ref.witness(name, 4.0, y, x, y).mean()
+    with many_calls() if path == "compiled" else contextlib.nullcontext():
+        values = [mmd2(*pair, ref.KERNELS[name][0](4.0)) for pair in [(x.requires_grad_(), y), (y, x)]]
+    assert [value.item() for value in values] == pytest.approx([expected] * 2, abs=1e-6)
+    assert ref.error(torch.autograd.grad(values[0], x)[0], 2 * ref.gradient(name, 4.0, x, x, y) / 200) < 1e-4
+
+
+@pytest.mark.parametrize("head", [RandomFeatures(Gaussian(4.0), 4000), Nystrom(Gaussian(4.0), 400)], ids=["rf", "ny"])
+def test_one_huge_cell_leaves_other_heads_right(head):
+    x, y = torch.randn(2, 200, 16)
+    y += 0.5
+    y[5, 0] = 1e12
+    assert ref.error(head(x, y).grad(x), ref.gradient("gaussian", 4.0, x, x, y)) < 0.1

@@ -74,7 +74,7 @@ def test_a_saved_model_gives_the_same_samples_and_can_be_trained(model, half, to
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda h: h.update(format_version=3), "format version 3"),
+        (lambda h: h.update(format_version=99), "format version 99"),
         (lambda h: h.pop("format_version"), "not written by mmdgen"),
         (lambda h: h.pop("domain"), "does not fit"),
         (lambda h: h["domain"].update(mean=[]), "contradicts itself"),

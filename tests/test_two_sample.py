@@ -141,7 +141,9 @@ CHANGES = {
 @pytest.mark.parametrize("name", CHANGES)
 def test_data_frames_are_matched_by_name_and_the_column_that_differs_comes_first(name):
     rng = np.random.default_rng(0)
-    result = two_sample_test(people(rng, 200), people(rng, 150).assign(**{name: CHANGES[name]}).iloc[:, ::-1], None, 199)
+    result = two_sample_test(
+        people(rng, 200), people(rng, 150).assign(**{name: CHANGES[name]}).iloc[:, ::-1], None, 199
+    )
     assert result.p_value <= 0.01
     assert [column for column, p_value in result.columns.items() if p_value <= 0.02] == [name]
     assert next(iter(result.columns)) == name

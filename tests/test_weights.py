@@ -126,3 +126,13 @@ def test_a_head_that_knows_no_weights_works_without_them_and_refuses_them(base, 
     assert ref.error(Swapped(*arguments)(x, y).grad(x), ref.gradient("laplace", 1.0, x, y, x)) < 1e-5
     with pytest.raises(InputError, match="Swapped takes no weights"):
         Swapped(*arguments)(x, y, a)
+
+
+def test_guidance_passes_over_rows_of_no_weight():
+    x, y = ref.samples(3, 10, 12, batch=(4,))
+    head, weights = Exact(Gaussian(), guidance=0.5), (torch.arange(12) >= 3).float()
+    found = head(x, y, y_weights=weights).grad(x)
+    pool = y[:, 3:6].flatten(0, 1)
+    for problem in range(4):
+        own, of_all = (ref.gradient("gaussian", 1.0, x[problem], x[problem], data) for data in (y[problem, 3:], pool))
+        assert ref.error(found[problem], 1.5 * own - 0.5 * of_all) < 1e-5

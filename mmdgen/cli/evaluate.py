@@ -4,6 +4,8 @@ import argparse
 import json
 
 from mmdgen.cli.sample import open_model
+from mmdgen.errors import printable
+from mmdgen.metrics.copies import what_would_show
 from mmdgen.metrics.networks import STANDARD
 from mmdgen.metrics.reports import PUBLISHED_SAMPLES
 from mmdgen.run.evaluate import evaluate
@@ -24,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
             labels["frechet"] = "FID"
     labels |= {"auc": "classifier's AUC (0.5 is best)"} if "auc" in labels else {}
     worst = {
-        f"  {' and '.join(found['columns'])}": found for found in (*scores.get("columns", ()), *scores.get("pairs", ()))
+        f"  {printable(' and '.join(found['columns']))}": found
+        for found in (*scores.get("columns", ()), *scores.get("pairs", ()))
     }
     width = max(map(len, [*labels.values(), *worst]))
 
@@ -44,4 +47,5 @@ def run(args: argparse.Namespace) -> None:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")
     copying = scores["copying"]
     where = f", above all in {', '.join(map(repr, copying['classes']))}" if copying["classes"] else ""
-    print(f"The model COPIES the data{where}." if copying["found"] else "It makes no more copies than chance allows.")
+    clean = f"No copying was found; {what_would_show(copying['visible_rate'])}."
+    print(f"The model COPIES the data{where}." if copying["found"] else clean)

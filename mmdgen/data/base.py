@@ -12,20 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmdgen import privacy
 from mmdgen.data.fitting import ImageFit
-from mmdgen.data.marginals import RUN
 from mmdgen.data.partition import Partition
 from mmdgen.data.samples import Samples
 from mmdgen.data.splitting import count_different, split_rows
-from mmdgen.data.symmetry import is_mirror_symmetric
+from mmdgen.data.symmetry import is_mirror_symmetric, keeps_its_class
 from mmdgen.data.units import describe
 from mmdgen.errors import InputError, counted, require_positive
 from mmdgen.nets.domain import Domain
 
 Kind = Literal["points", "table", "grey", "colour"]
 
+DEFAULT_OPTIONS = dict(batch_size=256, seed=0, conditional=None, clusters=1, problems_per_step=8, flips=False)
+
 _FEW_COLUMNS = 32
-_SYMMETRY_ROWS = 512
+_SYMMETRY_ROWS, _SYMMETRY_ROWS_OF_A_CLASS = 512, 256
 _ENOUGH_IMAGES = 30_000  # beyond this, mirror images add little, and would crowd the feature cache
 
 
@@ -40,35 +42,47 @@ class DataModule(lightning.LightningDataModule):
     batch needs no care.
 
     Args:
-        batch_size: Real samples a step, over all devices together.
-        seed: With the step, it decides each batch.
+        batch_size: Real samples a step, over all devices together; 256 by default.
+        seed: With the step, it decides each batch; 0 by default.
         conditional: Make each class a problem of its own, for a conditional generator. By default,
             only when training a model further that has as many classes as the data.
         clusters: Split the data into up to this many clusters, shared evenly among the classes,
             and make each a problem of its own. The generator's labels are then cluster numbers,
-            so it needs ``num_classes=len(data.domain.label_weights)``.
-        problems_per_step: With more classes or clusters than this, a step takes a random choice of them.
-        flips: Train on mirror images too. With ``auto``, only if they cannot be told from the images
-            themselves, and there are at most 30,000 of those.
+            so it needs ``num_classes=len(data.domain.label_weights)``. By default there is one.
+        problems_per_step: With more classes or clusters than this, a step takes a random choice of them;
+            8 by default.
+        flips: Train on mirror images too. With ``auto``, only for classes whose mirror images cannot be told
+            from their own images, with at most 30,000 images in all and no conditions. By default, never.
+
+    Attributes:
+        given_options: The names of those arguments that were given. In `mmdgen.train`, they win over a preset.
     """
+
+    batch_size: int
+    seed: int
+    conditional: bool | None
+    clusters: int
+    problems_per_step: int
+    flips: bool | Literal["auto"]
 
     load_reads: tuple[str, ...] = ()
     """The attributes that `load` depends on, and that a run may change."""
 
     def __init__(
         self,
-        batch_size: int = 256,
-        seed: int = 0,
+        batch_size: int | None = None,
+        seed: int | None = None,
         conditional: bool | None = None,
-        clusters: int = 1,
-        problems_per_step: int = 8,
-        flips: bool | Literal["auto"] = False,
+        clusters: int | None = None,
+        problems_per_step: int | None = None,
+        flips: bool | Literal["auto"] | None = None,
     ) -> None:
         super().__init__()
-        require_positive(batch_size=batch_size, clusters=clusters, problems_per_step=problems_per_step)
-        self.batch_size, self.seed = batch_size, seed
-        self.conditional, self.clusters, self.problems_per_step = conditional, clusters, problems_per_step
-        self.flips, self.image_fit = flips, ImageFit()
+        given = dict(zip(DEFAULT_OPTIONS, (batch_size, seed, conditional, clusters, problems_per_step, flips)))
+        self.given_options = {name for name, value in given.items() if value is not None}
+        vars(self).update(DEFAULT_OPTIONS | {name: given[name] for name in self.given_options})
+        require_positive(batch_size=self.batch_size, clusters=self.clusters, problems_per_step=self.problems_per_step)
+        self.image_fit = ImageFit()
         self.kept_units: Domain | None = None  # those of a run that resumes
         self.class_order: list[str] = []  # if set, the only classes that are used
 
@@ -106,9 +120,12 @@ class DataModule(lightning.LightningDataModule):
     @functools.cached_property
     def units(self) -> Domain:
         """The samples' shape and units."""
-        labels = self.samples.labels if self.by_class and not self.samples.fields else None
-        has_tiny_class = labels is not None and np.unique(labels[labels >= 0], return_counts=True)[1].min() < RUN
-        return self.kept_units or describe(self.samples, with_marginals=not has_tiny_class)  # those ignore a few rows
+        if self.kept_units:
+            return self.kept_units
+        samples, has_tiny_class = self.samples, False
+        if self.by_class and samples.labels is not None and samples.records is not None and not samples.fields:
+            has_tiny_class = not privacy.may_hold(samples.labels, samples.records, len(samples.classes)).all()
+        return describe(samples, with_marginals=not has_tiny_class)  # those would ignore its few rows
 
     @functools.cached_property
     def partition(self) -> Partition:
@@ -116,11 +133,19 @@ class DataModule(lightning.LightningDataModule):
         partition = self._split()
         if self.flips is True and not self.units.is_images:
             raise InputError("flips are for images, but the data is points.")
-        flips = self.flips
-        if flips == "auto":
-            few = self.units.is_images and len(partition.train) <= _ENOUGH_IMAGES
-            flips = few and is_mirror_symmetric(self.stream(partition.train[:_SYMMETRY_ROWS], 32))
-        return partition.with_mirror_images(len(self.samples.values)) if flips else partition
+        classes = self._mirrored_classes(partition) if self.flips == "auto" else partition.labels if self.flips else []
+        mirrored = np.isin(partition.labels, classes)
+        return partition.with_mirror_images(len(self.samples.values), mirrored) if mirrored.any() else partition
+
+    def _mirrored_classes(self, partition: Partition) -> list[int]:
+        """The classes whose mirror images belong to them. What a mirror does to a condition cannot be known."""
+        train, labels = partition.train, partition.labels
+        if not self.units.is_images or self.has_conditions() or len(train) > _ENOUGH_IMAGES:
+            return []
+        if not is_mirror_symmetric(self.stream(train[:_SYMMETRY_ROWS], 32)):
+            return []
+        rows = {number: train[labels == number][:_SYMMETRY_ROWS_OF_A_CLASS] for number in np.unique(labels).tolist()}
+        return [number for number in rows if len(rows) == 1 or keeps_its_class(self.stream(rows[number], 32))]
 
     @property
     def has_mirror_images(self) -> bool:
@@ -203,6 +228,19 @@ class DataModule(lightning.LightningDataModule):
         if resuming and not model.is_images and list(data.samples.values.shape[1:]) == model.row_shape:
             return data.configured(kept_units=dataclasses.replace(model, classes=[], label_weights=[]))
         return data
+
+    def digests(self) -> dict[str, str]:
+        """What a run's checkpoint holds to know its data by: of all that it learns from, and of a table as given."""
+        learned = self.samples.fingerprint(with_labels=self.by_class or bool(self.units.condition_mean))
+        return {"mmdgen_data": learned, "mmdgen_table": self.samples.digest}
+
+    def unabridged(self) -> Self:
+        """A copy for scoring, which keeps whatever the model that it is `fitted_to` cannot make."""
+        return self
+
+    def earlier_reading(self) -> Self | None:
+        """A copy that reads the source as version 0.2 did, if that differs, for the runs that it began."""
+        return None
 
     def small_classes(self, smallest: int) -> dict[str, int]:
         """The classes that have fewer than ``smallest`` different samples, and how many each has."""

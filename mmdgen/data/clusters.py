@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmdgen import privacy
+
 Embed = Callable[[np.ndarray], Tensor]
 """Maps row numbers to short vectors, ``(n, d)``."""
 
@@ -71,6 +73,19 @@ def match_clusters(embed: Embed, rows: np.ndarray, centres: Tensor, shares: Tens
     kept = sizes.argsort(descending=True, stable=True)[: max(1, len(rows) // _ROWS_PER_CLUSTER)]
     kept = kept[sizes[kept] >= min(_SMALLEST, int(sizes.max()))]
     return kept.cpu().numpy()[_assign(embed, rows, points, centres[kept])[0]]
+
+
+def dissolve_small(embed: Embed, rows: np.ndarray, clusters: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """The ``clusters`` of some rows, with those in a cluster of too few ``records`` moved to the nearest other one."""
+    allowed = privacy.may_hold(clusters, records, clusters.max() + 1)
+    if allowed[clusters].all():
+        return clusters
+    if not len(kept := np.flatnonzero(allowed)):
+        return np.full_like(clusters, clusters[0])
+    centres = torch.stack([embed(rows[clusters == number][:256]).mean(0) for number in kept])
+    moved, clusters = np.flatnonzero(~allowed[clusters]), clusters.copy()
+    clusters[moved] = kept[_nearest(embed(rows[moved]), centres).cpu().numpy()]
+    return clusters
 
 
 def _assign(embed: Embed, rows: np.ndarray, first: Tensor, centres: Tensor) -> tuple[np.ndarray, np.ndarray]:

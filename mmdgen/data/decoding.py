@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 from mmdgen.data import depth
 
 MAX_PIXELS = 150_000_000
+_LARGE_PIXELS = 30_000_000  # a small file can hold so many, and every thread decoding one would take gigabytes
+_one_large_picture = threading.Lock()
 
 Opener = Callable[[], IO[bytes]]
 Size = tuple[int, int]  # height and width
@@ -87,9 +90,11 @@ def upright_size(opener: Opener) -> Size | None:
 def decode(opener: Opener, size: Size) -> Decoded | str:
     """A picture that covers ``size`` and is cropped to it, or the reason why there is none."""
     try:
-        with _open(opener) as image:
+        with _open(opener) as image, contextlib.ExitStack() as turn:
             stored, wide = image.size, depth.has_wide_channels(image)
             image.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
+            if image.width * image.height > _LARGE_PIXELS:
+                turn.enter_context(_one_large_picture)
             upright, bad_exif = _upright(image)
             own = stored if (upright.width > upright.height) == (stored[0] > stored[1]) else stored[::-1]
             if wide:

@@ -1,7 +1,7 @@
 """The size and the channels that images are brought to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -27,11 +27,13 @@ class ImageFit:
         channels: 1 or 3. By default, the images' own.
         fallback: Without a ``size``, the longer side for images that are large, and both sides for
             those that differ in size. With neither, any size is kept.
+        has_own_fallback: Whether the user chose that, so that no preset replaces it.
     """
 
     size: Size | None = None
     channels: int | None = None
     fallback: int | None = None
+    has_own_fallback: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         for side in (*(self.size or ()), self.fallback):
@@ -40,7 +42,12 @@ class ImageFit:
 
     @classmethod
     def square(cls, size: int | None, fallback: int | None) -> "ImageFit":
-        return cls(None if size is None else (size, size), None, fallback)
+        return cls(
+            None if size is None else (size, size),
+            None,
+            DEFAULT_FALLBACK if fallback is None else fallback,
+            fallback is not None,
+        )
 
     def size_for(self, own: Size | None) -> Size:
         """The size for images of which most are ``own``, or that differ if that is None."""

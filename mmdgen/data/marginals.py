@@ -1,15 +1,13 @@
 """Describing each column of points by a few dozen numbers."""
 
-import itertools
-
 import numpy as np
 
+from mmdgen import privacy
 from mmdgen.nets.marginals import Marginal
 
-_KNOTS = 96  # spread evenly, at most
-RUN = 5  # rows behind every stored number, where there are enough
-_MOST_ATOMS = 256
-_MOST_GAPS = 16
+KNOTS = 96
+"""How many quantiles are spread evenly over a column, at most."""
+
 _TAME = 12  # standard deviations that a column may span, and still go into a network as it is
 
 
@@ -34,27 +32,27 @@ def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others:
     return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
 
 
-def describe_number(column: np.ndarray, in_table: bool, knots: int = _KNOTS) -> Marginal:
-    """A column's quantiles, and how a network should see it.
+def describe_number(column: np.ndarray, records: np.ndarray, in_table: bool, knots: int = KNOTS) -> Marginal:
+    """A column's quantiles, as `mmdgen.privacy` allows them, and how a network should see it.
 
-    They are no copy of it: a value is stored only if it recurs, and other knots lie between rows. The
-    few most extreme rows are left out, so that an outlier has no effect.
+    A column that too few ``records`` have a number in is always empty.
     """
-    ordered = np.sort(column[~np.isnan(column)])
-    empty = 1 - len(ordered) / len(column)
-    ordered = ordered if len(ordered) else np.zeros(1)
-    step, decimals = _resolution(ordered)
-    atoms = _atoms(ordered)
-    values, shares, gapped = _quantiles(ordered, atoms, knots)
-    if step:
-        values = np.round(values * 10**decimals / step) * step / 10**decimals
-    marginal = Marginal(values.tolist(), shares.tolist(), step=step, decimals=decimals, empty=empty)
-    tame = ordered[-1] - ordered[0] <= _TAME * ordered.std()
-    if in_table or len(atoms[0]) or not tame:
+    values, shares, has_atoms, usual = privacy.quantiles(column, records, knots)
+    if not len(values):
+        return Marginal([0.0, 0.0], [0.0, 1.0], [1.0, 1.0], empty=1.0)
+    step, decimals = _resolution(usual)
+    marginal = Marginal(values.tolist(), shares.tolist(), step=step, decimals=decimals)
+    marginal.empty = float(np.isnan(column).mean())
+    if in_table or has_atoms or np.ptp(column) > _TAME * column.clip(values[0], values[-1]).std():
         marginal.encoded = _warp(values, shares).tolist()
-    elif gapped:  # mapping one column at a time would move points into the gaps between modes
+    elif _has_wide_gap(column):  # mapping one column at a time would move points into the gaps between modes
         marginal.values, marginal.shares, marginal.clipped = values[[0, -1]].tolist(), [0.0, 1.0], True
     return marginal
+
+
+def _has_wide_gap(column: np.ndarray) -> bool:
+    bulk = np.quantile(column, np.linspace(0.02, 0.98, 100))
+    return bool(np.diff(bulk).max() > 0.06 * (bulk[-1] - bulk[0]))
 
 
 def _resolution(ordered: np.ndarray) -> tuple[int, int]:
@@ -67,52 +65,6 @@ def _resolution(ordered: np.ndarray) -> tuple[int, int]:
             step = int(np.gcd.reduce(np.round(ordered * 10**decimals).astype(np.int64)))
             return max(1, step), decimals
     return 0, 0
-
-
-def _atoms(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first and the past-last row of each value that recurs often enough to be kept as it is."""
-    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    counts = np.diff(starts, append=len(ordered))
-    is_discrete = len(starts) <= min(_MOST_ATOMS, len(ordered) / 4)
-    least = min(RUN, len(ordered) / 4 + 1) if is_discrete else max(RUN, len(ordered) / 300)
-    often = np.sort(np.argsort(-counts, kind="stable")[: min(_MOST_ATOMS, (counts >= least).sum())])
-    return starts[often], (starts + counts)[often]
-
-
-def _quantiles(
-    ordered: np.ndarray, atoms: tuple[np.ndarray, np.ndarray], knots: int
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Knots' values and shares, and whether the bulk of the column has a wide gap."""
-    count, (firsts, ends) = len(ordered), atoms
-    edge = min(RUN, count // 20)
-    tail = np.geomspace(RUN, max(RUN, count / knots), max(1, int(np.log2(max(2, count / knots / RUN)) * 2)))
-    places = np.concatenate([np.linspace(0, count, min(knots, count // (2 * RUN)) + 2), tail, count - tail])
-    places = np.unique(places.clip(edge, count - edge).astype(int))  # each is the number of rows below a knot
-
-    def between(places: np.ndarray) -> np.ndarray:
-        return (ordered[(places - 1).clip(0)] + ordered[places.clip(max=count - 1)]) / 2
-
-    gaps = _gaps(ordered, places)
-    places = np.setdiff1d(places, np.concatenate([gaps, firsts, ends]))
-    pairs = [(places, between(places)), (gaps, between(gaps - 1)), (gaps, between(gaps + 1))]
-    pairs += [(firsts, ordered[firsts]), (ends, ordered[firsts])]
-    places, values = (np.concatenate(parts) for parts in zip(*pairs))
-    order = np.lexsort((values, places))
-    values, shares = np.maximum.accumulate(values[order]), places[order] / count
-    shares[[0, -1]] = 0, 1
-    bulk = np.quantile(ordered, np.linspace(0.02, 0.98, 100))
-    return values, shares, bool(np.diff(bulk).max() > 0.06 * (bulk[-1] - bulk[0]))
-
-
-def _gaps(ordered: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The number of rows below each of the widest gaps, which a straight line between two knots would fill."""
-    found = []
-    for first, end in itertools.pairwise(places):
-        steps = np.diff(ordered[max(0, first - 1) : end + 1])
-        place = max(1, first) + int(steps.argmax()) if len(steps) >= RUN else 0
-        if RUN <= place <= len(ordered) - RUN and steps.max() > 0.6 * steps.sum():
-            found.append((steps.max(), place))
-    return np.unique([place for _, place in sorted(found, reverse=True)[:_MOST_GAPS]]).astype(int)
 
 
 def _warp(values: np.ndarray, shares: np.ndarray) -> np.ndarray:

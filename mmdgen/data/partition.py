@@ -21,11 +21,14 @@ class Partition:
     labels: np.ndarray
     codes: np.ndarray | None = None
 
-    def with_mirror_images(self, count: int) -> "Partition":
-        """With the mirror images of the training rows too, for a set of ``count`` samples."""
+    def with_mirror_images(self, count: int, mirrored: np.ndarray) -> "Partition":
+        """With the mirror images of the ``mirrored`` training rows too, for a set of ``count`` samples.
+
+        The other rows are there twice, so that classes keep their shares.
+        """
         # The first rows often stand for all, so they are different samples, and half of them mirrored.
         flipped = np.arange(len(self.train)) % 2
-        first, second = self.train + count * flipped, self.train + count * (1 - flipped)
+        first, second = self.train + count * mirrored * flipped, self.train + count * mirrored * (1 - flipped)
         return Partition(np.concatenate([first, second]), self.held_out, np.tile(self.labels, 2))
 
     @property

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mmdgen import privacy
 from mmdgen.errors import InputError
 from mmdgen.nets.fields import Field
 
 _CHANNELS = (1, 3, 4)
+_COMPARED_COLUMNS = 32
 
 
 @dataclass
@@ -30,6 +32,11 @@ class Samples:
         value_range: The values of black and of white. `checked` sets it, and ``channels_first``.
         conditions: Numbers ``(n,)`` or ``(n, k)`` that each sample depends on, for a model of pairs.
         fields: A table's columns. Only then may values be NaN, for empty cells.
+        records: For points and tables, a number for each row that its duplicates, or one person's rows, share.
+            `checked` finds them if they are not given. See `mmdgen.privacy`.
+        digest: Of a table as it was given, with its names, its levels and the columns that are left out.
+        new_columns: For a table that is read by a trained model's fields, the columns that the model lacks.
+        new_values: Likewise, in words, the levels that it lacks.
     """
 
     values: np.ndarray
@@ -44,6 +51,10 @@ class Samples:
     channels_first: bool = False
     conditions: np.ndarray | None = None
     fields: list[Field] = field(default_factory=list)
+    records: np.ndarray | None = None
+    digest: str = ""
+    new_columns: list[str] = field(default_factory=list)
+    new_values: list[str] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,17 +88,31 @@ class Samples:
             checked.conditions = conditions.reshape(len(values), -1).astype(np.float64)
         if labels is not None:
             checked.labels = labels = np.asarray(labels)
-            if labels.shape != (len(values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
+            if labels.shape != (len(values),) or labels.dtype.kind not in "iu" or labels.min() < -bool(self.fields):
                 raise InputError(f"labels must be {len(values)} class numbers, one for each row.")
             checked.classes = self.classes or [str(number) for number in range(labels.max() + 1)]
+        if values.ndim <= 2 and self.records is None:
+            checked.records = checked._found_records()
         return checked
+
+    def _found_records(self) -> np.ndarray:
+        points = self.values.reshape(len(self.values), -1)
+        beside = [part for part in (self.labels, self.conditions) if part is not None]
+        keys = row_keys(np.column_stack([*np.divmod(row_keys(points), 2**32), *beside]))
+        # The first columns are enough to tell whether equal rows could be chance.
+        return privacy.find_records(np.column_stack([points[:, :_COMPARED_COLUMNS], *beside]), keys)
+
+    def records_of(self, rows: np.ndarray) -> np.ndarray:
+        """The record of each of some rows. Every picture is one."""
+        return rows if self.records is None else self.records[rows]
 
     def with_classes(self, classes: list[str]) -> "Samples":
         """The samples with only these classes, in this order, unless there are none. Other rows get the label -1."""
         if not classes:
             return self
-        numbers = np.array([classes.index(name) if name in classes else -1 for name in self.classes])
-        return replace(self, labels=numbers[self.labels], classes=classes)
+        numbers = np.array([*(classes.index(name) if name in classes else -1 for name in self.classes), -1])
+        fields = [each.with_levels(classes) if each.is_label else each for each in self.fields]
+        return replace(self, labels=numbers[self.labels], classes=classes, fields=fields)
 
     def fingerprint(self, with_labels: bool) -> str:
         """A digest of the contents, wherever they are stored."""
@@ -140,8 +165,29 @@ def _value_range(images: np.ndarray, source: str) -> tuple[float, float]:
             return black, white
     raise InputError(
         f"{source} holds float images from {low:g} to {high:g}, so it is not clear what is black and what is white. "
-        "Undo any normalisation, so that they span [0, 1], [-1, 1] or [0, 255]."
+        "Undo any normalisation, so that they span [0, 1], [-1, 1] or [0, 255]. "
+        "If they are not images, give array.reshape(len(array), -1)."
     )
+
+
+def check_not_series(values: np.ndarray, source: str) -> None:
+    """Refuse an array ``(n, h, w)`` whose rows are so long and thin that they are as likely series as grey images."""
+    short, long = sorted(values.shape[1:3])
+    if values.ndim == 3 and (long > 8 * short or (short < 16 and long >= 3 * short)):
+        raise InputError(
+            f"{source} has shape {values.shape}, which could be series or grey images. To treat each row as a point, "
+            "give array.reshape(len(array), -1). For images, give array[..., None]."
+        )
+
+
+def row_keys(points: np.ndarray) -> np.ndarray:
+    """A number for each point, which is the same for equal points and in practice differs for all others."""
+    factors = np.random.default_rng(0).integers(2**63, size=points[0].size, dtype=np.uint64) * 2 + 1
+    bits = (
+        (chunk.reshape(len(chunk), -1) + 0.0).astype(np.float64, order="C").view(np.uint64)
+        for _, chunk in chunks(points)
+    )
+    return np.concatenate([((part ^ (part >> 32)) * factors).sum(1) for part in bits])
 
 
 def chunks(values: np.ndarray, size: int = 2**22) -> Iterator[tuple[int, np.ndarray]]:

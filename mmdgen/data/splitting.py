@@ -7,12 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdgen.data.samples import Samples, chunks
+from mmdgen.data.samples import Samples
 from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
 
 Stream = Callable[[np.ndarray], Iterator[Tensor]]
-
-_MOST_REPEATS = 8  # points that recur more often than this are discrete values, not records that were saved twice
 
 
 def split_rows(samples: Samples, stream: Stream) -> tuple[np.ndarray, np.ndarray]:
@@ -39,13 +37,12 @@ def split_rows(samples: Samples, stream: Stream) -> tuple[np.ndarray, np.ndarray
 
 
 def duplicate_groups(samples: Samples, rows: np.ndarray, stream: Stream) -> Iterator[np.ndarray]:
-    """For each of some ``rows``, it and its duplicates. An image's may be mirrored, or of another quality."""
+    """For each of some ``rows``, all of its record. An image's duplicates may be mirrored, or of another quality."""
     if samples.values.ndim <= 2:
-        keys = row_keys(samples.values)
-        order = keys.argsort()
-        starts, ends = (np.searchsorted(keys[order], keys[rows], side) for side in ("left", "right"))
-        discrete = repeats_naturally(keys)
-        return (np.array([row]) if discrete else order[a:b] for row, a, b in zip(rows, starts, ends))
+        records = samples.records_of(np.arange(len(samples.values)))
+        order = records.argsort()
+        starts, ends = (np.searchsorted(records[order], records[rows], side) for side in ("left", "right"))
+        return (order[start:end] for start, end in zip(starts, ends))
     folded = _folded(stream(np.arange(len(samples.values))))
     folded -= folded.mean(0)
     limit = (DUPLICATE * typical_distance(folded)) ** 2
@@ -56,9 +53,8 @@ def duplicate_groups(samples: Samples, rows: np.ndarray, stream: Stream) -> Iter
 
 def count_different(samples: Samples, rows: np.ndarray, enough: int, stream: Stream) -> int:
     """How many of some ``rows`` are not duplicates of each other. It stops counting at ``enough``."""
-    if samples.values.ndim <= 2:  # a discrete class may have few values, and yet stand for many records
-        keys = row_keys(samples.values[rows[: _MOST_REPEATS * enough]]) if len(rows) else rows
-        return len(rows) if len(rows) > _MOST_REPEATS and repeats_naturally(keys) else len(np.unique(keys))
+    if samples.values.ndim <= 2:
+        return min(enough, len(np.unique(samples.records_of(rows))))
     scale = typical_distance(_folded(stream(np.linspace(0, len(samples.values) - 1, 64).astype(int))))
     found: list[Tensor] = []
     for image in (image for chunk in stream(rows) for image in _folded([chunk])):
@@ -72,18 +68,3 @@ def count_different(samples: Samples, rows: np.ndarray, enough: int, stream: Str
 def _folded(chunks: Iterable[Tensor]) -> Tensor:
     """A short vector for each image, which its mirror image shares."""
     return torch.cat([(small + small.flip(3))[..., :4].flatten(1) for small in (thumbnails(x, 8) for x in chunks)])
-
-
-def row_keys(points: np.ndarray) -> np.ndarray:
-    """A number for each point, which is the same for equal points and in practice differs for all others."""
-    factors = np.random.default_rng(0).integers(2**63, size=points[0].size, dtype=np.uint64) * 2 + 1
-    bits = (
-        (chunk.reshape(len(chunk), -1) + 0.0).astype(np.float64, order="C").view(np.uint64)
-        for _, chunk in chunks(points)
-    )
-    return np.concatenate([((part ^ (part >> 32)) * factors).sum(1) for part in bits])
-
-
-def repeats_naturally(keys: np.ndarray) -> bool:
-    """Whether points with these `row_keys` are discrete, so that a fresh sample would repeat them too."""
-    return bool(np.unique(keys, return_counts=True)[1].max() > _MOST_REPEATS)

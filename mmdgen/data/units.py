@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from mmdgen.data.marginals import describe_category, describe_number
+from mmdgen import privacy
+from mmdgen.data.marginals import KNOTS, describe_category, describe_number
 from mmdgen.data.samples import Samples, chunks
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.marginals import Marginal
@@ -24,22 +25,34 @@ def describe(samples: Samples, with_marginals: bool = True) -> Domain:
     else:
         domain = _describe_points(samples, with_marginals)
     if samples.conditions is not None:
-        domain.condition_mean, domain.condition_scale = (part.tolist() for part in _moments([samples.conditions]))
+        moments = _moments([_without_outliers(samples.conditions, samples.records_of(np.arange(len(values))))])
+        domain.condition_mean, domain.condition_scale = (part.tolist() for part in moments)
     return domain
+
+
+def _without_outliers(conditions: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """Conditions held to three times their usual range, since one far beyond it would show in their mean."""
+    privacy.require_enough(records, "the array of conditions")
+    low, high = np.array([privacy.quantiles(column, records, KNOTS).values[[0, -1]] for column in conditions.T]).T
+    return conditions.clip(2 * low - high, 2 * high - low)
 
 
 def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
     values = samples.values.reshape(len(samples.values), -1)
-    if values.size > _DESCRIBED_NUMBERS:
-        rows = np.random.default_rng(0).choice(len(values), _DESCRIBED_NUMBERS // values.shape[1], replace=False)
-        values = values[np.sort(rows)]
+    rows = np.arange(len(values)) if samples.labels is None else np.flatnonzero(samples.labels >= 0)
+    if len(rows) * values.shape[1] > _DESCRIBED_NUMBERS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, _DESCRIBED_NUMBERS // values.shape[1], replace=False))
+    values = values if len(rows) == len(values) else values[rows]
     if values.dtype.kind == "f":
         dtype = "float32" if values.dtype.itemsize <= 4 else "float64"
     else:
         dtype = values.dtype.name if with_marginals else "float64"
     domain = Domain([], list(samples.values.shape[1:]), dtype, fields=samples.fields)
-    domain.marginals = _marginals(samples, values) if with_marginals else []
-    mean, scale = _moments([domain.encode(chunk) for _, chunk in chunks(values)])
+    if with_marginals:
+        privacy.require_enough(samples.records_of(rows), samples.name)
+        domain.marginals = _marginals(samples, values, samples.records_of(rows))
+        domain.least_records = privacy.LEAST_RECORDS
+    mean, scale = _moments([domain.encode(chunk) for _, chunk in chunks(values)])  # encoding clips any outlier
     start = 0
     for marginal in domain.marginals:  # a rare level or value must not outweigh everything else
         slots = slice(start, start + marginal.slots)
@@ -50,9 +63,9 @@ def _describe_points(samples: Samples, with_marginals: bool) -> Domain:
     return domain
 
 
-def _marginals(samples: Samples, values: np.ndarray) -> list[Marginal]:
+def _marginals(samples: Samples, values: np.ndarray, records: np.ndarray) -> list[Marginal]:
     learned: list = [field for field in samples.fields if not field.is_label] or [None] * values.shape[1]
-    knots = min(96, max(16, _ALL_KNOTS // len(learned)))
+    knots = min(KNOTS, max(16, _ALL_KNOTS // len(learned)))
     marginals: list[Marginal] = []
     rows = np.arange(0, len(values), -(-len(values) // _COMPARED_ROWS))
 
@@ -66,7 +79,7 @@ def _marginals(samples: Samples, values: np.ndarray) -> list[Marginal]:
             others = np.delete(ranks(), len(marginals), axis=1) if len(marginals) < _COMPARED_COLUMNS else ranks()
             marginals.append(describe_category(column, len(field.levels), rows, others))
         else:
-            marginals.append(describe_number(column.astype(np.float64), field is not None, knots))
+            marginals.append(describe_number(column.astype(np.float64), records, field is not None, knots))
     return marginals
 
 

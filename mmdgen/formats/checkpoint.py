@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
+from mmdgen.formats.bounded import load_tensors
 from mmdgen.formats.versions import CHECKPOINT_VERSION, check_version, upgrade_header
 from mmdgen.nets.backbones import weights_digest
 
@@ -23,20 +24,20 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not zipfile.is_zipfile(path):
         raise InputError(f"'{path}' is truncated, or is not a PyTorch checkpoint.")
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = load_tensors(path)
     except pickle.UnpicklingError:
         raise InputError(f"'{path}' holds pickled objects, which could run code. mmdgen did not write it.") from None
-    except (RuntimeError, EOFError, OSError) as error:
+    except (RuntimeError, EOFError, OSError, zipfile.BadZipFile) as error:
         raise InputError(f"'{path}' is damaged, or is not a PyTorch checkpoint ({error}).") from None
     upgrade(checkpoint, path)
     return checkpoint
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Write a checkpoint whole, or not at all."""
+    """Write a checkpoint whole, or not at all. It may hold copies of the data, so it is for its owner alone."""
     buffer = io.BytesIO()  # written by Python, so that a full disk raises a plain OSError
     torch.save(checkpoint, buffer)
-    with replacing(path) as partial:
+    with replacing(path, private=True) as partial:
         partial.write_bytes(buffer.getbuffer())
 
 
@@ -76,6 +77,7 @@ def upgrade(checkpoint: Any, path: Path) -> None:
     if "version" not in checkpoint["mmdgen"]:
         _from_version_1(checkpoint)
     check_version(checkpoint["mmdgen"], "version", CHECKPOINT_VERSION, path)
+    checkpoint["mmdgen"]["version"] = CHECKPOINT_VERSION  # what version 3 added is optional
 
 
 def _from_version_1(checkpoint: dict[str, Any]) -> None:

@@ -1,12 +1,10 @@
 """Saving and loading generators. Loading runs no code from a file and imports nothing that it names."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -15,7 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
+from mmdgen.formats.bounded import MAX_DEPTH
 from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint, was_copying
+from mmdgen.formats.header import check_header
 from mmdgen.formats.versions import MODEL_VERSION, upgrade_header
 from mmdgen.nets import hub
 from mmdgen.nets.domain import Domain
@@ -52,21 +52,24 @@ def load(model: str | os.PathLike, generator: Generator = None) -> Model:
 
 def from_checkpoint(checkpoint: dict[str, Any], path: Path, generator: Generator = None) -> Model:
     """The averaged generator of a training checkpoint that was read from ``path``."""
-    return _restore(checkpoint["mmdgen"]["header"], averaged_weights(checkpoint), path, generator)
+    header = checkpoint["mmdgen"]["header"] | {"copies": was_copying(checkpoint)}
+    return _restore(header, averaged_weights(checkpoint), path, generator)
 
 
 def _restore(header: dict[str, Any], weights: dict[str, Tensor], path: Path, generator: Generator) -> Model:
     weights = {_uncompiled(name): tensor for name, tensor in weights.items()}
     try:
         domain = Domain.from_header(header["domain"])
+        check_header(header, domain)
         network = _build(header["generator"], generator, weights, path)
         names = {_uncompiled(name): name for name in network.state_dict()}
         network.load_state_dict({names.get(name, name): tensor for name, tensor in weights.items()})
-        _check_domain(domain, header["generator"]["args"])
-        return Model(network, domain, list(header["encoders"])).eval()
+        model = Model(network, domain, list(header["encoders"])).eval()
+        model.copies = bool(header["copies"])
+        return model
     except InputError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, RuntimeError, AttributeError, OverflowError) as error:
         reason = " ".join(str(error).split())[:300]
         raise InputError(f"the header of '{path}' does not fit its weights or its generator: {reason}") from None
 
@@ -104,6 +107,7 @@ def describe(model: Model) -> dict[str, Any]:
         "generator": {"class": name, "args": getattr(model.generator, "init_args", {})},
         "domain": model.domain.as_header(),
         "encoders": model.encoders,
+        "copies": model.copies,
     }
 
 
@@ -130,24 +134,12 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             header = json.loads((file.metadata() or {}).get("mmdgen", "null"))
             upgrade_header(header, path)
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"the header of '{path}' is nested more than {MAX_DEPTH} deep.") from None
+    except (safetensors.SafetensorError, ValueError) as error:
         raise InputError(f"'{path}' is truncated, or is not a safetensors file ({error}).") from None
-
-
-def _check_domain(domain: Domain, arguments: dict[str, Any]) -> None:
-    columns = 0 if domain.is_images else domain.shape[0]
-    if (
-        np.dtype(domain.dtype).kind not in "fiub"
-        or len(domain.value_range) != 2
-        or math.prod(domain.row_shape) != (len(domain.marginals) or math.prod(domain.shape))
-        or sum(marginal.slots for marginal in domain.marginals) not in (0, columns)
-        or sum(not field.is_label for field in domain.fields) not in (0, len(domain.marginals))
-        or (len(domain.mean), len(domain.scale)) != (columns, columns)
-        or arguments.get("shape", domain.shape) != domain.shape
-        or arguments.get("num_classes", len(domain.label_weights)) != len(domain.label_weights)
-        or len(domain.classes) > len(domain.label_weights)
-    ):
-        raise ValueError("its description of the data contradicts itself")
 
 
 def _uncompiled(name: str) -> str:

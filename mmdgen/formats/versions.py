@@ -5,8 +5,8 @@ from typing import Any
 
 from mmdgen.errors import InputError
 
-MODEL_VERSION = 2
-CHECKPOINT_VERSION = 2
+MODEL_VERSION = 3
+CHECKPOINT_VERSION = 3
 CONFIG_VERSION = 1
 
 
@@ -25,4 +25,5 @@ def upgrade_header(header: Any, path: Path) -> None:
     domain = header.get("domain")
     if header["format_version"] == 1 and isinstance(domain, dict):
         domain["value_range"] = [0.0, 255.0 if domain.get("dtype") == "uint8" else 1.0]
+    header.setdefault("copies", False)  # before version 3, that was not recorded
     header["format_version"] = MODEL_VERSION

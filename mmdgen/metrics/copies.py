@@ -1,174 +1,217 @@
-"""Finding out whether a generator reproduces the samples that it was trained on."""
+"""Finding out whether a generator reproduces the samples that it was trained on.
+
+Any generator comes near a real sample now and then. Held-out samples show how often, in two ways, and a generator
+copies if either comparison says so:
+
+- Its samples match training records more often than held-out records. The split was random, so this is an exact test,
+  and it holds however discrete the data is.
+- Its samples match real ones more often than real samples do, when each in turn is held out from the rest. This needs
+  no split, and it also notices a generator that keeps returning the same few.
+"""
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy import stats
 
+from mmdgen import privacy
 from mmdgen.data import DataModule
-from mmdgen.data.splitting import repeats_naturally, row_keys
-from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
+from mmdgen.data.samples import row_keys
+from mmdgen.metrics.nearest import NEIGHBOUR, Matches, NearestReal
 from mmdgen.nets import Model
 
 COPY_RATIO = 1 / 4
-"""A sample is a copy if it is nearer to a real one than this share of the way to that one's third neighbour.
+"""A sample is a near copy if it is nearer to a real one than this share of the way to that one's third neighbour.
 
-With under 3 columns, any point would often be, so there the ratio is that of an equally small volume.
+With under 3 columns of many values, any point would often be, so there the ratio is that of an equally small volume.
 """
 
-_NEIGHBOUR = 3
-_SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
-_WIDTH = 64  # wider points are projected to this
-_ROOM = 200  # possible values near a point. With fewer, an honest generator has little choice but to hit it
-_FEATURELESS = 0.15  # of the typical distance: an image with less contrast than this is nobody's own
-_MOST_BY_CHANCE = 0.05  # for images. More would be near-duplicates, which are no excuse
-_SAMPLES, _SAMPLES_OF_A_CLASS = 256, 12
+_CLOSER = 1 / 16  # of that ratio, for a second look at rows, which chance seldom matches so well
+_LEVEL = 1e-3  # the chance that one comparison accuses an honest generator
+_LEAST_EXCESS = 0.01  # of the samples. Less than this, over what held-out records get, is not called copying
+_FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLES_OF_A_CLASS = 256, 12_000, 12
+_SAMPLES_A_ROW = 20  # so many that 5% of them would match most rows
+_PAIRS = 2**25  # of a sample and a row, that a check of rows may compare
+_HELD_OUT_IN_TURN = 512
+_MOST_ALIKE = 0.05  # of real images that match others. More would be near-duplicates, which are no excuse
+_RATES = (0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0)
 
 
 @dataclass
 class Finding:
-    """How many of some samples were copies, and whether that is more than chance explains.
+    """How many of some samples were near copies, and whether held-out samples explain that.
 
     Attributes:
         classes: Those whose own samples had too many.
+        visible_rate: About the smallest share of exact copies that the check would have noticed. It is 0 if it would
+            have noticed none, as in a few discrete columns, whose rows anyone would repeat. None if it is not known.
     """
 
     samples: int
     copies: int
     is_copying: bool
     classes: list[str]
+    visible_rate: float | None = None
 
     def __str__(self) -> str:
         where = f", above all in {', '.join(map(repr, self.classes[:5]))}" if self.classes else ""
         return f"{self.copies} of {self.samples} samples were near copies{where}"
 
 
-class CopyFinder:
-    """Compares samples with every row of a data set, and for images with its mirror image too.
+def what_would_show(visible_rate: float) -> str:
+    """A `Finding`'s ``visible_rate`` in words."""
+    if not visible_rate:
+        return "but fresh rows would repeat these too, so no copying could have shown"
+    return f"copying by {visible_rate:.0%} of samples would have shown"
 
-    The scale is each real sample's own distance from its neighbours, leaving out its duplicates. So
-    it needs no held-out rows, and dense and sparse parts of the data are judged alike.
+
+class _Criterion(NamedTuple):
+    """What counts as a match, and the share of fresh real samples that would be one, at most."""
+
+    ratio: float
+    least_reach: float
+    chance: float = 0.0
+
+    def met_by(self, matches: Matches) -> np.ndarray:
+        return matches.within(self.ratio) & (matches.reaches >= self.least_reach)
+
+
+class CopyFinder:
+    """Judges generators of one data set.
+
+    Attributes:
+        ratio: The `COPY_RATIO` for this data.
     """
 
     def __init__(self, data: DataModule) -> None:
-        self.data, self.count = data, len(data.samples.values)
-        wide = not data.units.is_images and data.units.shape[0] > _WIDTH
-        rng = torch.Generator().manual_seed(0)
-        self.projection = torch.randn(data.units.shape[0], _WIDTH, generator=rng) / _WIDTH**0.5 if wide else None
-        some = self._embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
-        self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1))
-        self.duplicate = self.typical * (DUPLICATE if data.units.is_images else 1e-6)
-        self.dim = max(1, int(np.count_nonzero(data.units.scale))) if data.units.scale else some[0].numel()
-        self.ratio = COPY_RATIO ** max(1, 3 / self.dim)
+        self.data, self.nearest = data, NearestReal(data)
+        self._dim = math.inf if data.units.is_images else _free_columns(data)
+        self.ratio = COPY_RATIO ** max(1, 3 / self._dim)
 
-    def examine(self, model: Model, seed: int = 0) -> Finding:
-        """Draw samples of every class, and judge them."""
+    def examine(self, model: Model, seed: int = 0, held_out: np.ndarray | None = None) -> Finding:
+        """Draw samples of every class, and judge them. ``held_out`` are the rows that it was not trained on."""
         classes: list = model.domain.classes or [None]
-        each = max(_SAMPLES_OF_A_CLASS, _SAMPLES // len(classes))
+        rows = self.nearest.count
+        count = 0 if self.data.units.is_images else min(_MOST_SAMPLES, _SAMPLES_A_ROW * rows, _PAIRS // rows)
+        each = max(_SAMPLES_OF_A_CLASS, max(_FEWEST_SAMPLES, count) // len(classes))
         samples = (batch for i, name in enumerate(classes) for batch in model.stream(each, seed + i, name))
-        copies = self.compare(map(self.in_network_units, samples))[0].view(len(classes), each).sum(1).tolist()
-        named = [name for name, count in zip(classes, copies) if name and count > self._limit(each, margin=0.1)]
-        total = each * len(classes)
-        return Finding(total, sum(copies), bool(named) or sum(copies) > self._limit(total, margin=0.005), named)
-
-    def in_network_units(self, samples: Tensor) -> Tensor:
-        units = self.data.units
-        return samples.cpu() if units.is_images else torch.from_numpy(units.standardise(samples.cpu().numpy()))
-
-    def compare(self, batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        """Whether each sample is a copy, and its root-mean-square distance from the nearest real one."""
-        return self._compare(torch.cat([self._embed(batch) - self.centre for batch in batches]), beyond=-1)
-
-    def compare_rows(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The same for real samples, each against all that are not duplicates of it."""
-        queries = self._embedded(rows)
-        if not self.data.units.is_images and self._is_discrete():  # then only the row itself is left out
-            return self._compare(queries, beyond=-1, rank=2, among=1)
-        return self._compare(queries, beyond=self.duplicate, among=1)
+        matches = self.nearest.of_samples(samples)
+        held_out = self.data.partition.held_out if held_out is None else held_out
+        near = matches.within(self.ratio)
+        counts = near.reshape(len(classes), each).sum(1)
+        named = [name for name, found in zip(classes, counts) if name and found > self._most_in_class(name, each)]
+        is_copying = bool(named) or self._copies(matches, held_out)
+        return Finding(len(near), int(near.sum()), is_copying, named, self._visible_rate(matches, held_out))
 
     @functools.cached_property
-    def by_chance(self) -> float:
-        """The share of fresh real samples that would count as copies. It is large for discrete values."""
-        share = self.compare_rows(np.random.default_rng(0).permutation(self.count)[:512])[0].double().mean().item()
-        return min(share, _MOST_BY_CHANCE) if self.data.units.is_images else share
-
-    def _is_discrete(self) -> bool:
-        """Whether fresh real points would repeat those that there are."""
-        marginals = self.data.units.marginals
-        few_values = marginals and all(len(set(m.values)) <= len(m.values) / 2 for m in marginals)
-        return bool(few_values) or repeats_naturally(row_keys(self.data.samples.values))
-
-    def _limit(self, samples: int, margin: float) -> float:
-        """The most copies that an honest generator is allowed among so many samples."""
-        p = self.by_chance
-        if not self.data.units.is_images:  # that share is a rough estimate, and too low for evenly spaced points
-            p = max(p, (_NEIGHBOUR + 1) * self.ratio**self.dim)
-            p = min(1.0, p + 2 * math.sqrt((p + 1 / self.count) / min(self.count, 512)))
-        return max(2, samples * (p + p * (1 - p) / 4 + margin) + 3 * math.sqrt(samples * p * (1 - p)))
-
-    def _compare(self, queries: Tensor, beyond: float, rank: int = 1, among: int = 0) -> tuple[Tensor, Tensor]:
-        """``among`` is 1 if the queries are themselves among their originals' neighbours."""
-        distances, nearest = self._neighbours(queries, beyond, rank)
-        rows, places = nearest.unique(return_inverse=True)
-        originals = self._embedded(rows.numpy())
-        reach = self._neighbours(originals, self.duplicate, _NEIGHBOUR + among)[0].clamp_max(self.typical)
+    def criteria(self) -> list[_Criterion]:
+        """Rows are also judged by closer matches, and among the more isolated half alone, where chance is rare."""
+        rows, real = self._in_turn
         if self.data.units.is_images:
-            pictures = originals + self.centre
-            contrast = (pictures - pictures.mean((2, 3), keepdim=True)).flatten(1).norm(dim=1)
-            reach = reach * (contrast > _FEATURELESS * self.typical)
-        else:
-            reach = reach * (self._possible_values(reach) >= _ROOM)
-        return distances < self.ratio * reach[places], distances / math.sqrt(queries[0].numel())
-
-    def _possible_values(self, reach: Tensor) -> Tensor:
-        """About how many different points lie within each ``reach``, given the columns' resolution."""
-        units = self.data.units
-        counts, slot = torch.full_like(reach, 1 if units.marginals else math.inf), 0
-        for marginal in units.marginals:
-            seen, span = marginal.encoded or marginal.values, marginal.values[-1] - marginal.values[0]
-            if span:
-                steps = span * 10**marginal.decimals / marginal.step if marginal.step else math.inf
-                counts *= 1 + steps * (2 * reach * units.scale[slot] / (seen[-1] - seen[0])).clamp(1e-300, 1)
-            slot += marginal.slots
-        return counts
-
-    def _neighbours(self, queries: Tensor, beyond: float, rank: int) -> tuple[Tensor, Tensor]:
-        """The distance and the row of each query's neighbour of some ``rank``, among rows further than ``beyond``."""
-        views = [queries]
-        if self.data.units.is_images:
-            views.append((queries + self.centre).flip(3) - self.centre)
-        best, rows = queries.new_full((len(queries), rank), math.inf), torch.zeros(len(queries), rank, dtype=torch.long)
-        for start, real in self._chunks():
-            squared = functools.reduce(torch.minimum, (sq_distances(view.flatten(1), real) for view in views))
-            if beyond >= 0:
-                squared.masked_fill_(squared <= beyond**2, math.inf)
-            (nearer,) = (squared.amin(1) < best[:, -1]).nonzero(as_tuple=True)  # few, after the first chunks
-            values, places = squared[nearer].topk(min(rank, len(real)), largest=False)
-            best[nearer], kept = torch.cat([best[nearer], values], dim=1).topk(rank, largest=False)
-            rows[nearer] = torch.cat([rows[nearer], places + start], dim=1).gather(1, kept)
-        return best[:, -1].sqrt(), rows[:, -1]
-
-    def _chunks(self, size: int = 1024) -> Iterator[tuple[int, Tensor]]:
-        for start in range(0, self.count, size):
-            yield start, self._embedded(np.arange(start, min(start + size, self.count))).flatten(1)
-
-    def _embedded(self, rows: np.ndarray) -> Tensor:
-        return self._all[torch.from_numpy(rows)].to(self.centre)
+            return [_Criterion(self.ratio, 0, min(1.5 * real.within(self.ratio).mean(), _MOST_ALIKE))]
+        found = []
+        for ratio in (self.ratio, self.ratio * _CLOSER):
+            for criterion in (_Criterion(ratio, 0), _Criterion(ratio, float(np.median(real.reaches)))):
+                found.append(criterion._replace(chance=self._chance(criterion, np.ones(len(rows), bool))))
+        return found
 
     @functools.cached_property
-    def _all(self) -> Tensor:
-        dtype, size = (torch.float16, 32) if self.data.units.is_images else (torch.float32, 4096)
-        return torch.cat(
-            [(self._embed(chunk) - self.centre).to(dtype) for chunk in self.data.stream(np.arange(self.count), size)]
+    def _in_turn(self) -> tuple[np.ndarray, Matches]:
+        """Some real rows, and what each matches when it is held out."""
+        rows = np.random.default_rng(0).permutation(self.nearest.count)[:_HELD_OUT_IN_TURN]
+        return rows, self.nearest.of_rows(rows)
+
+    @functools.cached_property
+    def _repeats(self) -> "_Repeats":
+        return _find_repeats(self.data.samples.values.reshape(self.nearest.count, -1))
+
+    def _chance(self, criterion: _Criterion, among: np.ndarray) -> float:
+        """A generous estimate of how often a fresh row would meet a criterion, from rows held out in turn."""
+        rows, real = self._in_turn
+        count = max(1, len(np.unique(self.data.samples.records_of(rows[among]))))
+        met = criterion.met_by(real) | (self._repeats.by_nature[rows] & (real.reaches >= criterion.least_reach))
+        share = met[among].sum() / max(1, among.sum())
+        # Evenly spaced rows never match each other, and yet a fresh one might: in few dimensions, or on a full grid.
+        share = max(share, (NEIGHBOUR + 1) * criterion.ratio**self._dim, self._repeats.filled)
+        return min(1.0, share + max(0, share * (1 - share)) / 2 + 3 * math.sqrt(share / count) + 3 / count)
+
+    def _most_in_class(self, name: str, count: int) -> float:
+        samples, chance = self.data.samples, self.criteria[0].chance
+        if not self.data.units.is_images and samples.labels is not None and name in samples.classes:
+            among = samples.labels[self._in_turn[0]] == samples.classes.index(name)
+            chance = max(chance, self._chance(self.criteria[0], among))
+        return _most(count, chance + 0.1)
+
+    def _copies(self, matches: Matches, held_out: np.ndarray) -> bool:
+        for criterion in self.criteria:
+            met = criterion.met_by(matches)
+            if met.sum() > _most(len(met), criterion.chance) or self._prefers_training(matches.rows, met, held_out):
+                return True
+        return False
+
+    def _prefers_training(self, rows: np.ndarray, met: np.ndarray, held_out: np.ndarray) -> bool:
+        """Whether too few of the records that were matched are held-out ones."""
+        samples, every = self.data.samples, np.arange(self.nearest.count)
+        used = every if samples.labels is None else every[samples.labels >= 0]
+        side = np.zeros(len(every), int)  # of each record: 1 if it was trained on, 2 if it was held out
+        side[samples.records_of(held_out)] = 2
+        side[samples.records_of(np.setdiff1d(used, held_out, assume_unique=True))] = 1
+        matched = samples.records_of(rows[met])
+        (_, trained, held), (_, on_trained, on_held), (_, *different) = (
+            np.bincount(sides, minlength=3) for sides in (side, side[matched], side[np.unique(matched)])
         )
+        if not held or on_trained - on_held * trained / held < _LEAST_EXCESS * len(met):
+            return False
+        return bool(stats.hypergeom.cdf(different[1], trained + held, held, sum(different)) < _LEVEL)
 
-    def _embed(self, samples: Tensor) -> Tensor:
-        return thumbnails(samples, _SIDE).contiguous() if samples.ndim == 4 else self._projected(samples).double()
+    def _visible_rate(self, matches: Matches, held_out: np.ndarray) -> float:
+        """Found by trial: a share of the samples, with a third to spare, is replaced by training samples."""
+        rng, count = np.random.default_rng(0), len(matches.rows)
+        trained = np.setdiff1d(np.arange(self.nearest.count), held_out, assume_unique=True)
+        trained = trained if self.data.units.is_images else self._repeats.first[trained]  # as a search finds them
+        planted = Matches(rng.choice(trained, count), np.zeros(count), rng.choice(self._in_turn[1].reaches, count))
+        order = rng.permutation(count)
+        for rate in _RATES:
+            replaced = order < (rate if rate == 1 else rate * 2 / 3) * count
+            if self._copies(Matches(*(np.where(replaced, *parts) for parts in zip(planted, matches))), held_out):
+                return rate
+        return 0.0
 
-    def _projected(self, points: Tensor) -> Tensor:
-        """A random projection keeps the ratios of distances, near enough."""
-        return points if self.projection is None else points @ self.projection
+
+class _Repeats(NamedTuple):
+    """What equal rows say about chance.
+
+    Attributes:
+        first: For each row, the first that equals it.
+        by_nature: Whether it could come up again by chance, and is there more often than most rows are.
+        filled: The share of made-up rows that would be real ones if each column were drawn on its own.
+    """
+
+    first: np.ndarray
+    by_nature: np.ndarray
+    filled: float
+
+
+def _find_repeats(values: np.ndarray) -> _Repeats:
+    _, first, group, copies = np.unique(row_keys(values), return_index=True, return_inverse=True, return_counts=True)
+    by_nature = copies > np.bincount(copies).argmax()
+    if by_nature.any():
+        by_nature[by_nature] = privacy.expected_matches(values, first[by_nature]) > privacy.NEGLIGIBLE
+    filled = privacy.expected_matches(values, first, copies).sum() / len(values)
+    return _Repeats(first[group], by_nature[group], float(filled))
+
+
+def _free_columns(data: DataModule) -> int:
+    """How many columns take many values, and at least 1. Near a row, the others are all the same."""
+    rows = np.sort(data.point_rows(np.linspace(0, len(data.samples.values) - 1, 256).astype(int)), axis=0)
+    different = 1 + (np.diff(rows, axis=0) > 0).sum(0)
+    is_number = np.array([not marginal.order for marginal in data.units.marginals] or True)
+    return max(1, int((is_number & (different > min(10, different.max() / 2))).sum()))
+
+
+def _most(count: int, chance: float) -> float:
+    """The most matches that an honest generator is allowed among so many samples."""
+    return max(2.0, stats.binom.isf(_LEVEL, count, min(1.0, chance)))

@@ -46,19 +46,20 @@ def _copy_scores(model: Model, data: DataModule, held: np.ndarray, seed: int) ->
     finder = CopyFinder(data)
     finding = finder.examine(model, seed)
     distance = "nearest_training_image" if data.units.is_images else "nearest_training_point"
-    compared = {"generated": finder.compare(map(finder.in_network_units, model.stream(_SEARCHED, seed)))}
-    compared |= {"held_out": finder.compare_rows(held[:_SEARCHED])} if len(held) else {}
+    compared = {"generated": finder.nearest.of_samples(model.stream(_SEARCHED, seed))}
+    compared |= {"held_out": finder.nearest.of_rows(held[:_SEARCHED])} if len(held) else {}
     found = {
-        name: {"copies": copies.double().mean().item(), distance: nearest.median().item()}
-        for name, (copies, nearest) in compared.items()
+        name: {"copies": float(matches.within(finder.ratio).mean()), distance: float(np.median(matches.distances))}
+        for name, matches in compared.items()
     }
     if finding.is_copying:  # a rare class may not have come up among those samples
         found["generated"]["copies"] = max(found["generated"]["copies"], finding.copies / finding.samples)
-    return found | {"copying": {"found": finding.is_copying, "classes": finding.classes}}
+    verdict = {"found": finding.is_copying, "classes": finding.classes, "visible_rate": finding.visible_rate}
+    return found | {"copying": verdict}
 
 
 def _report(compared: dict[str, Scores], references: int, copies: Report) -> Report:
-    rows = {name: found | copies[name] for name, found in compared.items()}
+    rows = {name: found | copies.get(name, {}) for name, found in compared.items()}
     return {"references": references, "generated": None, "held_out": None, **rows, "copying": copies["copying"]}
 
 
@@ -68,9 +69,11 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
     MMD² and the sliced Wasserstein distance are taken in the network's units, where no tail or outlier dominates.
     """
     check_shape(model, data)
+    copies = _copy_scores(model, data, _parts(data, n)[1], seed)
+    data = data.unabridged()
     reference, held, n = _parts(data, n)
     real, standard = data.point_rows(reference), data.rows(reference)
-    sets = {"generated": model.sample(n, seed).cpu().double().numpy()}
+    sets = {"generated": _generated_rows(model, data, n, seed)}
     if len(held):
         sets["held_out"] = data.point_rows(held)
     unit = float((2 * standard.var(0).sum()).sqrt()) or 1.0  # the distance between two real points
@@ -89,7 +92,20 @@ def score_points(model: Model, data: DataModule, n: int | None = None, seed: int
         }
     names = data.units.column_names
     worst = {"columns": _worst(by_column, names), "pairs": _worst(by_pair, names) if real.shape[1] > 1 else []}
-    return _report(compared, len(reference), _copy_scores(model, data, held, seed)) | worst
+    return _report(compared, len(reference), copies) | worst
+
+
+def _generated_rows(model: Model, data: DataModule, n: int, seed: int) -> np.ndarray:
+    """A model's samples in the columns of `DataModule.unabridged` data, of which it may not make all."""
+    made = model.sample(n, seed).cpu().double().numpy()
+    columns, label = [made], next((field for field in model.domain.fields if field.is_label), None)
+    for field in data.units.fields[made.shape[1] :]:
+        if label and field.name == label.name:
+            names = (name for latents, *_ in model.inputs(n, seed) for name in model.classes_of(latents))
+            columns.append(np.array([label.level_names.index(name) for name in names]))
+        else:
+            columns.append(np.full(n, len(field.levels) - 1 if field.levels else np.nan))
+    return np.column_stack(columns)
 
 
 def _worst(distances: dict[str, np.ndarray], names: list[str], count: int = 3) -> list[dict[str, Any]]:

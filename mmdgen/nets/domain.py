@@ -40,6 +40,8 @@ class Domain:
         fields: For a table, its columns.
         condition_mean: For a model of pairs, the mean of each number in a condition. Standardised by this
             and ``condition_scale``, a condition replaces the generator's first latents.
+        least_records: How many different records stand behind all that it holds of rows (see `mmdgen.privacy`).
+            It is 0 for images, and where the rule was not in force.
     """
 
     shape: list[int]
@@ -55,6 +57,7 @@ class Domain:
     fields: list[Field] = field(default_factory=list)
     condition_mean: list[float] = field(default_factory=list)
     condition_scale: list[float] = field(default_factory=list)
+    least_records: int = 0
 
     @classmethod
     def from_header(cls, stored: dict[str, Any]) -> "Domain":

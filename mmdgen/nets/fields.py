@@ -1,6 +1,6 @@
 """The columns of a table: their names and types, and the numbers that stand for their values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -33,12 +33,18 @@ class Field:
     def level_names(self) -> list[str]:
         return ["(empty)" if level is None else str(level) for level in self.levels]
 
+    def with_levels(self, names: list[str]) -> "Field":
+        """The field with only the levels that have these names."""
+        return replace(self, levels=[level for level, name in zip(self.levels, self.level_names) if name in names])
+
     def to_series(self, numbers: np.ndarray) -> "pd.Series":
         import pandas as pd  # takes half a second, which other models need not wait for
 
         if self.kind == "category":
-            series = pd.Series(np.array(self.levels, object)[numbers.astype(int)], name=self.name)
+            series = pd.Series(np.array(self.levels, object)[numbers.astype(int)], dtype=object, name=self.name)
             known = [level for level in self.levels if level is not None]
+            if self.dtype == "str":  # before pandas 3, that would write "None" in the empty cells
+                return series.astype("str").where(series.notna())
             return series.astype(pd.CategoricalDtype(known, self.ordered) if self.dtype == "category" else self.dtype)
         series = pd.Series(numbers, name=self.name)
         if self.kind in ("date", "duration"):

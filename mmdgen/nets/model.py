@@ -56,6 +56,7 @@ class Model(nn.Module):
         encoders: Names of the pretrained networks that it was trained on. They must not score it.
         latent_dim: The generator's, and one more if it has clusters or classes: the last latent picks among them.
         usual_conditions: If set, samples that are given no condition take these in turn. They are never saved.
+        copies: Whether its run found that it copies its training data.
     """
 
     def __init__(self, generator: nn.Module, domain: Domain, encoders: list[str] | None = None) -> None:
@@ -63,6 +64,7 @@ class Model(nn.Module):
         self.generator, self.domain, self.encoders = generator, domain, encoders or []
         self.latent_dim = latent_dim_of(generator) + (1 if domain.label_weights else 0)
         self.usual_conditions: np.ndarray | None = None
+        self.copies = False
         domain.prepare()
 
     def forward(self, latents: Tensor, label: Label = None, condition: Tensor | None = None) -> Tensor:

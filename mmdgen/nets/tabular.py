@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mmdgen import privacy
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.encoders import Encoder
 from mmdgen.nets.generators import MAX_DEPTH, with_labels
 from mmdgen.randomness import seeded
 
-_KNOTS, _ROWS_PER_KNOT = 16, 4
+_KNOTS, _ROWS_PER_VALUE = 16, 4  # the second is what a discrete column has, on average
 _STEEP = 20.0
 _SLOPE = 0.01  # keeps a gradient, and an order, where the map is flat
 _BINS = 8
@@ -79,14 +80,12 @@ class TableNet(nn.Module):
 
     @torch.no_grad()
     def fit(self, samples: Tensor, label: int) -> None:
-        """Set one label's copula from its real samples. Each quantile that is taken has several rows behind it."""
+        """Set one label's copula from its real samples, each of which is another record's. See `mmdgen.privacy`."""
         columns = samples.cpu().T.contiguous()
         (ordered, order), count = columns.sort(), len(samples)
-        places = _middles(min(_KNOTS, max(2, count // _ROWS_PER_KNOT))) * (count - 1)
-        lower, upper = ordered[:, places.floor().long()], ordered[:, (places.floor().long() + 1).clamp_max(count - 1)]
-        discrete = ((ordered.diff() != 0).sum(1, keepdim=True) + 1) * _ROWS_PER_KNOT <= count
+        discrete = ((ordered.diff() != 0).sum(1, keepdim=True) + 1) * _ROWS_PER_VALUE <= count
         steepness = torch.where(discrete, _STEEP, 1.0)
-        quantiles = torch.where(discrete, lower, (lower + upper) / 2)
+        quantiles = torch.from_numpy(privacy.block_quantiles(ordered.numpy(), _KNOTS)).to(ordered)
         self.knots[label] = _interpolate(quantiles, _middles(_KNOTS).expand(len(quantiles), -1), steepness)
         self.steepness[label] = steepness
 

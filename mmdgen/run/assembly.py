@@ -1,5 +1,6 @@
 """From a plan to a data module and a training module."""
 
+import contextlib
 import dataclasses
 import inspect
 from typing import Any
@@ -8,18 +9,19 @@ import torch
 from torch import nn
 
 from mmdgen.data import DataModule
-from mmdgen.errors import DownloadError, InputError
+from mmdgen.errors import ColumnError, DownloadError, InputError
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.importing import import_class
-from mmdgen.nets import GrainNet, Model
+from mmdgen.nets import GrainNet, Model, TableNet
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import code_dim_of
 from mmdgen.randomness import derive, seeded
+from mmdgen.run import trainers
 from mmdgen.run.data_settings import for_new_run, for_resumed_run
 from mmdgen.run.limits import MAX_PARAMETERS
 from mmdgen.run.plan import Plan
-from mmdgen.training import FlowModule
+from mmdgen.training import FlowModule, memory
 
 _MODULE_OPTIONS = (
     *("batch_size", "lr", "ema", "muon", "warm_up", "hold", "paired", "terms"),
@@ -38,16 +40,41 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
         recipe = _Recipe(given, plan.settings.plain["generator"])
         start = _starting_model(plan, chosen.get("init"), chosen.size, recipe)
         if start is not None and plan.checkpoint is not None:
-            data = for_resumed_run(plan.data, chosen, start.domain, plan.checkpoint["mmdgen"].get("flips", False))
+            data = _same_data(plan, chosen, start.domain, plan.checkpoint["mmdgen"].get("flips", False))
         else:
-            data = for_new_run(plan.data, chosen, recipe.clusters(chosen.clusters), start.domain if start else None)
+            clusters, has_copulas = recipe.clusters(chosen.clusters), issubclass(recipe.kind, TableNet)
+            data = for_new_run(plan.data, chosen, clusters, has_copulas, start.domain if start else None)
         flow = NoisyFlow(chosen.head, chosen.step_size, chosen.noise, chosen.updates)
         flow.noise(0, 1)  # a schedule that cannot train says so now
         options = {key: chosen[key] for key in _MODULE_OPTIONS}
         if chosen.cuda_graph is None and chosen.trainer.callbacks:  # they may read gradients, or change a kernel
             options["cuda_graph"] = False
-        generator = start or recipe.build(data.domain)
-        return data, FlowModule(generator, flow, chosen.encoders, **options), chosen
+        module = FlowModule(start or recipe.build(data.domain), flow, chosen.encoders, **options)
+        # Other networks may not run before they have been fitted to the data.
+        ours = all(type(part).__module__.startswith("mmdgen.") for part in (module.generator, *chosen.encoders))
+        if plan.batch_may_shrink and plan.device.type == "cuda" and data.units.is_images and ours:
+            data = _fitting_the_gpu(plan, data, module, trainers.layout(chosen.trainer)[2])
+        return data, module, chosen
+
+
+def _same_data(plan: Plan, chosen: Any, domain: Domain, flips: bool) -> DataModule:
+    """The data of a run that resumes, or an `InputError` if it is not what the run began with."""
+    for reading in filter(None, (plan.data, plan.data.earlier_reading())):
+        with contextlib.suppress(ColumnError):
+            if plan.began_with(data := for_resumed_run(reading, chosen, domain, flips)):
+                return data
+    raise plan.other_data()
+
+
+def _fitting_the_gpu(plan: Plan, data: DataModule, module: FlowModule, ranks: int) -> DataModule:
+    """Halve a preset's batches until a step fits the GPU, in the module, the settings and the data that is returned."""
+    total = torch.cuda.get_device_properties(plan.gpu).total_memory  # not what is free, which ranks would disagree on
+    each = memory.bytes_a_sample(module.averaged.eval(), module.space, bool(data.domain.label_weights))
+    halvings = memory.halvings_to_fit(module.batch_size, each, total * max(1, ranks), 2 * data.problems_per_step)
+    plain = plan.settings.plain
+    plain["batch_size"] = module.draws.batch_size = module.batch_size >> halvings
+    plain["real_batch_size"] = max(data.batch_size >> halvings, min(data.batch_size, module.batch_size))
+    return data.configured(batch_size=plain["real_batch_size"])
 
 
 def _offline_advice(encoders: Any) -> str:

@@ -54,7 +54,7 @@ class Rehearsal(lightning.Callback):
 
     def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
         step = (now(pl_module.device) - self._start) / (trainer.global_step - self._first)
-        _ = pl_module.feed.measured, self.monitor.guard.finder.by_chance  # these are found only once
+        _ = pl_module.feed.measured, self.monitor.guard.finder.criteria  # these are found only once
         report, check, export = (
             _seconds(job, pl_module.device)
             for job in (

@@ -1,20 +1,63 @@
 """A model card, and what else makes a run's folder fit to be uploaded as it is."""
 
 import json
+import re
 from pathlib import Path
 
-from mmdgen.files import write_text
+from mmdgen.errors import printable
+from mmdgen.files import PARTIAL, replacing
 from mmdgen.nets import Model
+from mmdgen.resources import RUN_MARK
 
-# Git and the Hugging Face hub both heed this, so the training state and all pictures stay behind.
-_ONLY_THE_MODEL = "*\n!.gitignore\n!README.md\n!generator.safetensors\n"
+_NOT_SHARED = ("*.ckpt", "/samples/", "/tensorboard/", "/lightning_logs/", "/config.yaml", "/metrics.csv", "/loss.png")
+_IGNORE_MARKS = "# mmdgen: training state and plots of the data are not for sharing", "# end of mmdgen's lines"
+_WARNING_MARKS = "<!-- mmdgen: warnings -->", "<!-- end of mmdgen's warnings -->"
+_ONLY_THE_MODEL = "*\n!.gitignore\n!README.md\n!generator.safetensors\n"  # version 0.2's list, which hid a licence too
+
+
+def write_ignore_list(folder: Path) -> None:
+    """End the folder's ``.gitignore``, which git and the Hugging Face hub both heed, with what must stay behind."""
+    path, lines = folder / ".gitignore", [*_NOT_SHARED, "/.lock", f"/{RUN_MARK}", PARTIAL]
+    own = _without(_read(path).replace("\r\n", "\n").removeprefix(_ONLY_THE_MODEL), _IGNORE_MARKS).rstrip("\n")
+    _write(path, "\n".join([*filter(None, [own]), _IGNORE_MARKS[0], *lines, _IGNORE_MARKS[1], ""]))
 
 
 def write_card(folder: Path, model: Model) -> None:
-    """Write ``README.md`` and ``.gitignore``, unless they exist: the user may have added to them."""
-    for name, text in [("README.md", _card(model)), (".gitignore", _ONLY_THE_MODEL)]:
-        if not (folder / name).exists():
-            write_text(folder / name, text)
+    """Write ``README.md``. If it exists, the user may have added to it, so only its warnings are brought up to date."""
+    path = folder / "README.md"
+    text = _without(_read(path), _WARNING_MARKS) if path.exists() else _card(model)
+    if found := warnings_about(model):
+        heading = re.search(r"^# .*\n\s*\n", text, re.MULTILINE)
+        place = heading.end() if heading else len(text)
+        block = "\n".join([_WARNING_MARKS[0], *(f"**Warning: {each}.**\n" for each in found), _WARNING_MARKS[1], ""])
+        text = text[:place] + block + text[place:]
+    _write(path, text)
+
+
+def warnings_about(model: Model) -> list[str]:
+    """What someone should know before they share a model."""
+    found = (
+        ["this model copies its training data, and whoever has it can get some of that back"] if model.copies else []
+    )
+    if not model.domain.is_images and not model.domain.least_records:
+        found.append(
+            "this model may hold values of single rows, because an older mmdgen began it or it has a class of under 5"
+        )
+    return found
+
+
+def _without(text: str, marks: tuple[str, str]) -> str:
+    return re.sub(f"{re.escape(marks[0])}.*?{re.escape(marks[1])}\r?\n?", "", text, flags=re.DOTALL)
+
+
+def _read(path: Path) -> str:
+    return path.read_bytes().decode("utf-8", "surrogateescape") if path.exists() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    if text != _read(path):
+        with replacing(path) as partial:
+            partial.write_bytes(text.encode("utf-8", "surrogateescape"))
 
 
 def _card(model: Model) -> str:
@@ -28,7 +71,9 @@ def _card(model: Model) -> str:
         "classes": domain.classes,
         "pretrained encoders": model.encoders,
     }
-    listed = "".join(f"    {name}: {json.dumps(items, ensure_ascii=False)}\n" for name, items in facts.items() if items)
+    listed = "".join(
+        f"    {name}: {printable(json.dumps(items, ensure_ascii=False))}\n" for name, items in facts.items() if items
+    )
     condition = f", condition={[0.0] * len(domain.condition_mean)}" if domain.condition_mean else ""
     return f"""---
 library_name: mmdgen

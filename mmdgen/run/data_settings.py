@@ -3,16 +3,20 @@
 import dataclasses
 from typing import Any
 
+from mmdgen import privacy
 from mmdgen.data import DataModule
-from mmdgen.data.fitting import DEFAULT_FALLBACK
 from mmdgen.errors import InputError, require_positive
 from mmdgen.nets.domain import Domain
 
 _SQUARED_ROWS_A_CLUSTER = 200_000  # more clusters would let their quantiles and correlations fit a table's very rows
 
 
-def for_new_run(data: DataModule, chosen: Any, clusters: int, start: Domain | None) -> DataModule:
-    """The data of a run that begins, from nothing or from a model with the domain ``start``."""
+def for_new_run(data: DataModule, chosen: Any, clusters: int, has_copulas: bool, start: Domain | None) -> DataModule:
+    """The data of a run that begins, from nothing or from a model with the domain ``start``.
+
+    Args:
+        has_copulas: Whether the generator stores quantiles and correlations for each cluster.
+    """
     if chosen.label_column is not None and chosen.conditional is False:
         raise InputError("label_column makes a conditional generator, but conditional is false.")
     conditional = True if chosen.label_column is not None else chosen.conditional
@@ -21,11 +25,11 @@ def for_new_run(data: DataModule, chosen: Any, clusters: int, start: Domain | No
         return _without_small_classes(data.following(start), chosen.smallest_class)
     fit = data.image_fit  # what the user's own data module asks for wins over a preset
     size = fit.size if chosen.size is None else (chosen.size, chosen.size)
-    fallback = chosen.fallback_size if fit.fallback == DEFAULT_FALLBACK else fit.fallback
+    fallback = fit.fallback if fit.has_own_fallback or fit.fallback is None else chosen.fallback_size
     data = data.configured(image_fit=dataclasses.replace(fit, size=size, fallback=fallback))
     if chosen.size is not None and not data.units.is_images:
         raise InputError("size is for images, but the data is points.")
-    if data.samples.fields:
+    if has_copulas:
         clusters = min(clusters, max(1, len(data.samples.values) ** 2 // _SQUARED_ROWS_A_CLUSTER))
     return _without_small_classes(
         data.configured(clusters=1 if data.has_conditions() else clusters), chosen.smallest_class
@@ -52,13 +56,14 @@ def _without_small_classes(data: DataModule, smallest: int) -> DataModule:
     """A generator could learn those only by heart. If all classes are that small, the search for copies must do."""
     small = data.small_classes(smallest) if data.by_class and smallest > 1 else {}
     if len(small) == len(data.samples.classes):
-        small = {name: count for name, count in small.items() if count < 2}
+        least = 2 if data.samples.records is None else privacy.LEAST_RECORDS
+        small = {name: count for name, count in small.items() if count < least}
     if not small:
         return data
     if not (kept := [name for name in data.samples.classes if name not in small]):
-        raise InputError("every class has a single sample, which a generator could only copy. Leave out --conditional.")
+        raise InputError(
+            "every class has so few samples that a generator could only copy them. Leave out --conditional."
+        )
     data = data.configured(class_order=kept)
-    named = ", ".join(f"{name!r} ({count})" for name, count in list(small.items())[:20])
-    note = f"left out {len(small)} class(es) with too few different samples to learn without copying: {named}"
-    data.samples.notes = [*data.samples.notes, note]
+    data.samples.notes = [*data.samples.notes, privacy.classes_left_out(small)]
     return data

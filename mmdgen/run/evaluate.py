@@ -12,7 +12,7 @@ from torch import nn
 
 from mmdgen.data.sources import Source, open_source
 from mmdgen.devices import choose_device
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, printable
 from mmdgen.formats import model_file
 from mmdgen.metrics.networks import STANDARD, load_network
 from mmdgen.metrics.reports import ImageScorer, check_shape, score_points
@@ -49,7 +49,7 @@ def evaluate(
         model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model)).to(chosen)
         real = open_source(data, cache_dir=cache_dir).fitted_to(model.domain).configured(flips=False)
         for note in real.samples.notes:
-            print(note, file=sys.stderr)
+            print(printable(note), file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
         if model.domain.condition_mean:
             model.usual_conditions = real.condition_rows(real.partition.train)

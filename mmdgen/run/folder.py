@@ -9,9 +9,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mmdgen.errors import InputError
-from mmdgen.files import PARTIAL, write_text
+from mmdgen.files import PARTIAL, private_folder, write_text
 from mmdgen.formats.config import config_text, is_whole, read_config
 from mmdgen.resources import RUN_MARK, is_run_folder
+from mmdgen.run.card import write_ignore_list
 
 
 class RunFolder:
@@ -74,6 +75,13 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         (self.path / RUN_MARK).touch()
         write_text(self.config, config_text(config))
+
+    def protect(self) -> None:
+        """Keep the training state and the plots of real rows from other users, and out of git and of uploads."""
+        write_ignore_list(self.path)
+        private_folder(self.samples)
+        for path in filter(Path.exists, (self.checkpoint, self.path / "tensorboard")):
+            path.chmod(0o700 if path.is_dir() else 0o600)
 
     def _is_ours(self) -> bool:
         if not is_run_folder({file.name for file in self.path.iterdir()}):

@@ -7,7 +7,7 @@ from typing import Any
 import lightning
 from torch import Tensor
 
-from mmdgen.metrics.copies import CopyFinder, Finding
+from mmdgen.metrics.copies import CopyFinder, Finding, what_would_show
 from mmdgen.nets import Model
 from mmdgen.training import FlowModule
 
@@ -64,7 +64,7 @@ class Guard(lightning.Callback):
         return int(max(_SOONEST, min(_SIGHTINGS * rows // module.batch_size, total // _CHECKS)))
 
     def examine(self, module: FlowModule) -> Finding:
-        return self.finder.examine(module.model_of(module.averaged, rough=True))
+        return self.finder.examine(module.model_of(module.averaged, rough=True), held_out=module.held_out)
 
     def check(self, module: FlowModule, step: int) -> None:
         """Examine the averaged generator as it is at ``step``."""
@@ -76,7 +76,9 @@ class Guard(lightning.Callback):
         """The model that may be shown and exported, given a ``finding`` or else the latest. None if there is none."""
         finding = finding or self.latest
         if self.allow_copies or finding is None or not finding.is_copying:
-            return module.model_of(module.averaged, rough=True) if rough else module.model
+            model = module.model_of(module.averaged, rough=True) if rough else module.model
+            model.copies = bool(finding and finding.is_copying)
+            return model
         if not self._clean:
             return None
         generator = copy.deepcopy(module.averaged)
@@ -86,8 +88,9 @@ class Guard(lightning.Callback):
     def verdict(self, finding: Finding) -> str:
         """What to tell the user about the generator as it ended."""
         if not finding.is_copying:
-            by_chance = f"{finding}, as chance allows" if finding.copies else f"none in {finding.samples} samples"
-            return f"it makes no copies of the data ({by_chance})"
+            seen = f"{finding}, as held-out ones can be" if finding.copies else f"none in {finding.samples} samples"
+            power = "" if finding.visible_rate is None else f"; {what_would_show(finding.visible_rate)}"
+            return f"no copying of the data was found ({seen}{power})"
         if self.allow_copies:
             return f"it COPIES the data ({finding}), so do not share it"
         if not self._clean:

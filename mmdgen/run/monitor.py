@@ -57,6 +57,7 @@ class Monitor(lightning.Callback):
         if trainer.is_global_zero:
             with self._unless_held(self.folder.config):
                 self.folder.write_config(self.settings)
+            self.folder.protect()
         self.display.start(trainer.global_step, trainer.max_steps)
         if not self.history:
             self._report(trainer, pl_module, {})
@@ -126,7 +127,7 @@ class Monitor(lightning.Callback):
             write_csv(path, self.history)
         for name in (f"step-{step:07d}.png", "latest.png"):
             with self._unless_held(self.folder.samples / name) as path:
-                pictures.save_picture(picture, path)
+                pictures.save_picture(picture, path, private=True)
         if step % (10 * self.every) == 0 or step == trainer.max_steps:
             with self._unless_held(self.folder.path / "loss.png") as path:
                 pictures.save_picture(pictures.loss_plot(self.history), path)

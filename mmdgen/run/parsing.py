@@ -4,12 +4,13 @@ import enum
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jsonargparse
 
 from mmdgen.errors import InputError
+from mmdgen.formats.config import check_typed
 from mmdgen.schedules import Schedule
 
 
@@ -38,6 +39,8 @@ def parse(
 ) -> jsonargparse.Namespace:
     """Check a config against a parser's types, with ``overrides`` on top as if typed on the command line."""
     arguments = [f"--{key}={_as_typed(value)}" for key, value in overrides.items()]
+    for key, text in [*overrides.items(), *_texts(config)]:  # jsonargparse reads text as YAML
+        check_typed(key, _as_typed(text))
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about jsonargparse 5
             settings = parser.parse_args(arguments, namespace=parser.parse_object(config))
@@ -47,6 +50,15 @@ def parse(
         if default is not None and settings.get(key) is None:  # jsonargparse lets null through for any type
             raise InputError(f"{key} cannot be null.")
     return settings
+
+
+def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Every text in a config, with the name of the setting that holds it."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, name or str(key))
 
 
 def _as_typed(value: Any) -> str:

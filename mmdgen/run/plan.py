@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from mmdgen.data import DataModule, TableDataModule
-from mmdgen.data.sources import open_source, source_name
+from mmdgen.data.sources import Source, open_source, source_name
+from mmdgen.devices import own_gpu
 from mmdgen.errors import InputError, require_positive
 from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
@@ -34,6 +35,8 @@ class Plan:
         data: As it was opened, before the settings apply to it.
         stored: The settings of the run that the folder holds, if it holds one.
         checkpoint: That run's.
+        gpu: The one that this process would use.
+        batch_may_shrink: Whether the sizes of the batches are a preset's, and not the user's or a stored run's.
     """
 
     name: str
@@ -43,6 +46,8 @@ class Plan:
     settings: Resolved
     stored: dict[str, Any] | None
     checkpoint: dict[str, Any] | None
+    gpu: str = "cuda"
+    batch_may_shrink: bool = False
 
     @property
     def steps_done(self) -> int:
@@ -64,17 +69,27 @@ class Plan:
                 + f"\nChoose another --out, or resume that run with: mmdgen train --out {as_command(folder.path)}"
             )
 
-    def check_same_data(self, fingerprint: str, corrected: bool) -> None:
-        """Refuse to resume on other data. ``corrected`` is that of the samples."""
-        if self.checkpoint and self.stored and self.checkpoint.get("mmdgen_data") != fingerprint:
-            name = self.stored["data"]
-            if corrected and self.checkpoint["mmdgen"].get("upgraded") and name == self.settings.plain["data"]:
-                return  # its digest is of pictures that were misread, so the path must vouch for them
-            name = name.get("object", name.get("class_path")) if isinstance(name, dict) else name
-            raise InputError(
-                f"'{self.folder.path}' holds a run on other data: {name}, as it was then. "
-                f"Choose another --out; add --init {as_command(self.folder.path)} to start from that model."
-            )
+    def began_with(self, data: DataModule) -> bool:
+        """Whether the run that resumes was trained on this data, which is read as its model's."""
+        assert self.checkpoint is not None and self.stored is not None
+        samples, checkpoint = data.samples, self.checkpoint
+        if samples.new_columns if "mmdgen_table" not in checkpoint else checkpoint["mmdgen_table"] != samples.digest:
+            return False
+        if checkpoint.get("mmdgen_data") == data.digests()["mmdgen_data"]:
+            return True
+        # The digest in a checkpoint of version 1 may be of pictures that were misread, so the path must vouch for them.
+        same_path = self.stored["data"] == self.settings.plain["data"]
+        return bool(samples.corrected and checkpoint["mmdgen"].get("upgraded") and same_path)
+
+    def other_data(self) -> InputError:
+        """The refusal to resume on other data."""
+        assert self.stored is not None
+        name = self.stored["data"]
+        name = name.get("object", name.get("class_path")) if isinstance(name, dict) else name
+        return InputError(
+            f"'{self.folder.path}' holds a run on other data: {name}, as it was then. "
+            f"Choose another --out; add --init {as_command(self.folder.path)} to start from that model."
+        )
 
 
 def make_plan(settings: Mapping[str, Any]) -> Plan:
@@ -86,7 +101,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     if not isinstance(source, str | os.PathLike | dict | None):
         source = open_source(source)
         request.add_options_of(source)
-    folder = RunFolder(out or Path("runs") / source_name("ring" if source is None else source))
+    folder = RunFolder(out or _default_folder("ring" if source is None else source))
     stored = folder.stored_settings()
     if source is None:
         source = stored["data"] if stored else "ring"
@@ -94,7 +109,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
         raise InputError("this run's data was an object in Python. Give it again.")
 
     seed, cache_dir = (request.get(key, stored and stored.get(key)) for key in ("seed", "cache_dir"))
-    data = open_source(source, int(seed) if re.fullmatch(r"-?\d+", str(seed)) else 0, cache_dir)
+    data = open_source(source, int(seed) if re.fullmatch(r"-?\d{1,100}", str(seed)) else 0, cache_dir)
     if (column := request.get("label_column", stored and stored.get("label_column"))) is not None:
         if not isinstance(data, TableDataModule):
             raise InputError("label_column is for tables.")
@@ -110,11 +125,12 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
             request, request.preset or default_preset(kind, device), kind in ("points", "table"), names
         )
         check_limits(plain := resolved.plain)
-        if plain["most_passes"] and plain["steps"] and not request.gives_length:
+        if plain["most_passes"] and plain["steps"] and not request.gives("steps", "minutes"):
             require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
             steps = math.ceil(plain["most_passes"] * len(data.samples.values) / plain["batch_size"])
             plain["steps"] = min(plain["steps"], steps)
-        return Plan(name, data, folder, device, resolved, None, None)
+        gpu = own_gpu(request.gpus) if device.index is None else str(device)
+        return Plan(name, data, folder, device, resolved, None, None, gpu, not request.gives("batch_size"))
 
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
     for_points = checkpoint is not None and len(checkpoint["mmdgen"]["header"]["domain"]["shape"]) == 1
@@ -122,3 +138,15 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     # Resolved on their own, the stored settings gain the defaults of any that came after them.
     stored = resolve_again(Request({}), stored, for_points, {"data": stored["data"], "out": stored["out"]}).plain
     return Plan(name, data, folder, device, resolved, stored, checkpoint)
+
+
+def _default_folder(source: Source) -> Path:
+    """``runs/`` and the data's name; or the folder that version 0.2 gave this same data in memory, if it is there."""
+    folder, earlier = (Path("runs") / source_name(source, by_numbers_alone) for by_numbers_alone in (False, True))
+    if folder.exists() or not (earlier / "last.ckpt").is_file() or not isinstance(source, DataModule):
+        return folder
+    checkpoint, samples = read_checkpoint(earlier / "last.ckpt"), source.samples
+    stored = [(each["name"], each["levels"]) for each in checkpoint["mmdgen"]["header"]["domain"].get("fields", [])]
+    same_names = stored == [(each.name, each.levels) for each in samples.fields]
+    same_numbers = checkpoint.get("mmdgen_data") in (samples.fingerprint(False), samples.fingerprint(True))
+    return earlier if same_names and same_numbers else folder

@@ -1,6 +1,5 @@
 """What the user asked for: keywords, and the config file or preset that they name."""
 
-import inspect
 import os
 import re
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mmdgen.data import DataModule
+from mmdgen.data.base import DEFAULT_OPTIONS, DataModule
 from mmdgen.devices import choose_device
 from mmdgen.errors import InputError
 from mmdgen.formats.config import PATH_SETTINGS, find_config, is_whole, read_config
@@ -47,10 +46,9 @@ class Request:
         """Whether the file is a run's own config, which no preset may add to."""
         return is_whole(self.file | {"preset": self.preset})
 
-    @property
-    def gives_length(self) -> bool:
-        """Whether the user said how long to train."""
-        return any(key in layer for layer in (self.keywords, self.file) for key in ("steps", "minutes"))
+    def gives(self, *keys: str) -> bool:
+        """Whether the user gave any of these settings."""
+        return any(key in layer for layer in (self.keywords, self.file) for key in keys)
 
     def get(self, key: str, default: Any = None) -> Any:
         """A setting that is needed before the others can be resolved."""
@@ -83,10 +81,10 @@ class Request:
         return [int(number) for number in re.findall(r"\d+", devices)] if devices.startswith(("[", "(")) else []
 
     def add_options_of(self, data: DataModule) -> None:
-        """Count the options that the user's data module changed from their defaults as settings."""
-        for name, parameter in inspect.signature(DataModule).parameters.items():
+        """Count the options that the user gave their data module, or changed on it, as settings."""
+        for name, default in DEFAULT_OPTIONS.items():
             key = _OPTIONS.get(name, name)
-            if getattr(data, name) != parameter.default and key not in self.file:
+            if (name in data.given_options or getattr(data, name) != default) and key not in self.file:
                 self.keywords.setdefault(key, getattr(data, name))
 
 

@@ -49,9 +49,9 @@ class Saver(lightning.Callback):
     """
 
     def __init__(
-        self, folder: RunFolder, every_seconds: float, fingerprint: str, signals: Signals, guard: Guard
+        self, folder: RunFolder, every_seconds: float, digests: dict[str, str], signals: Signals, guard: Guard
     ) -> None:
-        self.folder, self.every_seconds, self.fingerprint, self.signals = folder, every_seconds, fingerprint, signals
+        self.folder, self.every_seconds, self.digests, self.signals = folder, every_seconds, digests, signals
         self.guard, self.signal, self._saved_at = guard, 0, time.monotonic()
 
     def on_train_batch_start(self, *args: Any) -> None:
@@ -70,7 +70,7 @@ class Saver(lightning.Callback):
         self.save(trainer, pl_module, final=True)
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["mmdgen_data"] = self.fingerprint
+        checkpoint.update(self.digests)
 
     def _agree(self, stop: int, due: bool, device: torch.device) -> tuple[int, bool]:
         votes = torch.tensor([stop, due], device=device)
@@ -90,9 +90,10 @@ class Saver(lightning.Callback):
         self._saved_at = time.monotonic()
 
     def export(self, model: Model | None) -> None:
-        """Make a model the folder's, or leave the folder without one."""
+        """Make a model the folder's, if there is one. A file that an earlier call exported is never just removed."""
         if model is None:
-            self.folder.generator.unlink(missing_ok=True)
-        else:
-            model_file.save(model, self.folder.generator)
+            return
+        if model.copies:  # the card must never say less than is true of the file beside it
             write_card(self.folder.path, model)
+        model_file.save(model, self.folder.generator)
+        write_card(self.folder.path, model)

@@ -13,7 +13,7 @@ from mmdgen.training import Term
 
 MAY_CHANGE = {
     *("version", "preset", "data", "out", "steps", "minutes", "most_passes", "cache_dir", "feature_cache_mb"),
-    *("compile", "cuda_graph", "device", "trainer"),
+    *("compile", "cuda_graph", "device", "trainer", "batch_size", "real_batch_size"),  # another GPU may need others
     *("report_every", "save_every_seconds", "score_network", "allow_copies"),
 }
 """These may differ when a run resumes. The data is compared by its contents, not by its path."""

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from mmdgen import pictures
+from mmdgen.errors import printable
 from mmdgen.metrics.columns import column_distances, pair_distances
 from mmdgen.nets.domain import Domain
 
@@ -14,9 +15,9 @@ _SHOWN = 3
 
 def table_picture(domain: Domain, fake: np.ndarray, real: np.ndarray, title: str) -> Image.Image:
     """The worst columns as distribution functions, and the worst pairs as scatter plots, each over real rows."""
-    names = domain.column_names
+    names = [_label(name, j) for j, name in enumerate(domain.column_names)]
     figure = Figure(figsize=(10, 6.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(pictures.drawable(title), parse_math=False)
     top, bottom = figure.subplots(2, _SHOWN)
     sets = [(real, pictures.GREY, "real"), (fake, pictures.BLUE, "generated")]
     for axes, j in zip(top, np.argsort(-column_distances(fake, real))):
@@ -35,9 +36,15 @@ def table_picture(domain: Domain, fake: np.ndarray, real: np.ndarray, title: str
     return pictures.render(figure)
 
 
+def _label(name: str, place: int) -> str:
+    """A column's name, with its place if the name cannot all be drawn."""
+    text = printable(name)[:40]
+    return text if pictures.drawable(text) == text else f"column {place + 1}: {pictures.drawable(text)}"
+
+
 def _name(axes: Axes, x: str, y: str) -> None:
-    axes.set_xlabel(x[:40], parse_math=False)
-    axes.set_ylabel(y[:40], parse_math=False)
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
 
 
 def _spread_out(column: np.ndarray, real: np.ndarray, rng: np.random.Generator) -> np.ndarray:

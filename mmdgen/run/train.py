@@ -8,6 +8,7 @@ from typing import Any
 
 import lightning
 import torch
+from safetensors.torch import load_file
 
 from mmdgen.data import DataModule
 from mmdgen.data.sources import Source
@@ -20,6 +21,7 @@ from mmdgen.nets import Model
 from mmdgen.resources import is_users_path
 from mmdgen.run import budget, trainers, verdicts
 from mmdgen.run.assembly import assemble
+from mmdgen.run.card import warnings_about
 from mmdgen.run.guard import Guard
 from mmdgen.run.monitor import Monitor, Scorer
 from mmdgen.run.plan import Plan, make_plan
@@ -66,10 +68,6 @@ class _Run:
     def __init__(self, plan: Plan, signals: Signals, progress: bool) -> None:
         self.plan, self.folder, self.plain = plan, plan.folder, plan.settings.plain
         self.data, self.module, self.chosen = assemble(plan)
-        fingerprint = self.data.samples.fingerprint(
-            with_labels=self.data.by_class or bool(self.data.units.condition_mean)
-        )
-        plan.check_same_data(fingerprint, self.data.samples.corrected)
         self.correction: budget.Correction | None = None
         self.checkpoints = Checkpoints(plan.checkpoint)
         self.logger = trainers.build_logger(self.chosen.trainer, self.folder)
@@ -78,11 +76,13 @@ class _Run:
         scorer = _scorer(self.chosen.score_network, self.data, self.module)
         self.guard = Guard(CopyFinder(self.data), self.chosen.allow_copies)
         self.monitor = Monitor(self.folder, self.plain, self.display, self.guard, scorer)
-        self.saver = Saver(self.folder, self.chosen.save_every_seconds, fingerprint, signals, self.guard)
+        self.saver = Saver(self.folder, self.chosen.save_every_seconds, self.data.digests(), signals, self.guard)
 
     def complete(self, started: float) -> Model:
         done, say = self.plan.steps_done, self.display.say
         with self.folder.locked(self._has_private_data()) if self.trainer.is_global_zero else contextlib.nullcontext():
+            if self.trainer.is_global_zero and self.folder.config.exists():
+                self.folder.protect()
             devices = trainers.describe_devices(self.trainer)
             say(f"{self.plan.name}: {self.data.summary()}; preset {self.plain['preset']}; {devices}")
             say(*self.data.samples.notes, *([f"resuming from step {done}"] if done else []))
@@ -103,7 +103,7 @@ class _Run:
             raise TrainingError(message)
         if not exported:
             raise TrainingError(f"{verdict}. Give it more data, or --allow_copies true.")
-        say(self._closing_line(verdict))
+        say(*(f"warning: {each}" for each in warnings_about(self.module.model)), self._closing_line(verdict))
         self.trainer.strategy.barrier()
         return model_file.load(self.folder.generator, self._own_generator())
 
@@ -160,10 +160,19 @@ class _Run:
         """Write the model that may be shared. Returns whether there is one, and what was found about copies."""
         guard = self.guard
         finding = guard.latest if guard.checked_step == step and guard.latest else guard.examine(self.module)
+        if finding.is_copying and step == self.plan.steps_done and self._has_exported_as_it_is():
+            guard.allow_copies = True  # an earlier call did, and nothing has been trained since
         model = guard.model(self.module, finding)
         if self.trainer.is_global_zero:
             self.saver.export(model)
         return model is not None, guard.verdict(finding)
+
+    def _has_exported_as_it_is(self) -> bool:
+        """Whether the folder's model is the averaged generator."""
+        if not self.folder.generator.is_file():
+            return False
+        exported, own = load_file(self.folder.generator), self.module.averaged.state_dict()
+        return exported.keys() == own.keys() and all(torch.equal(exported[key], own[key].cpu()) for key in own)
 
     def _has_private_data(self) -> bool:
         source = self.plain["data"]

@@ -21,19 +21,24 @@ from mmdgen.run.saving import Checkpoints
 from mmdgen.run.settings import TrainerSettings
 
 
-def build_trainer(
-    chosen: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
-) -> lightning.Trainer:
-    """A trainer for a run's devices. ``options`` go to it as they are."""
+def layout(chosen: TrainerSettings) -> tuple[int, int | list[int], int]:
+    """The number of machines, the devices on each, and the number of processes in all."""
     torchrun = TorchElasticEnvironment.detect()
     per_node = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun else 1
     nodes = chosen.num_nodes or (int(os.environ["WORLD_SIZE"]) // per_node if torchrun else 1)
     devices = per_node if chosen.devices is None else chosen.devices
+    return nodes, devices, nodes * (len(devices) if isinstance(devices, list) else devices)
+
+
+def build_trainer(
+    chosen: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
+) -> lightning.Trainer:
+    """A trainer for a run's devices. ``options`` go to it as they are."""
+    torchrun, (nodes, devices, processes) = TorchElasticEnvironment.detect(), layout(chosen)
     if device.index is not None:
         if devices != 1:
             raise InputError(f"device is {device}, which is one GPU. For several, give only trainer.devices.")
         devices = [device.index]
-    processes = nodes * (len(devices) if isinstance(devices, list) else devices)
     try:
         trainer = lightning.Trainer(
             accelerator=device.type,

@@ -100,7 +100,8 @@ def squares_overflow(*samples: Tensor) -> bool:
     """Whether float32 samples on a CPU have a `HUGE` coordinate. A GPU is not asked, as the host would wait."""
     if not (samples[0].is_cpu and samples[0].dtype == torch.float32):
         return False
-    return any(abs(end.item()) > HUGE for sample in samples if sample.numel() for end in torch.aminmax(sample))
+    arrays = (sample.numpy(force=True) for sample in samples if sample.numel())  # NumPy has less overhead
+    return any(array.max() > HUGE or array.min() < -HUGE for array in arrays)
 
 
 def blocks(z: Tensor, points: Tensor, size: int | None = None) -> Iterator[tuple[slice, slice, slice]]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdgen.data.clusters import find_clusters, match_clusters
+from mmdgen.data.clusters import dissolve_small, find_clusters, match_clusters
 from mmdgen.data.partition import Partition
 from mmdgen.nets.domain import Domain
 from mmdgen.training.real import RealFeatures
@@ -66,7 +66,8 @@ def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain |
         if trained and len(used := shares.nonzero()[0]):
             count = _TRIAL_IMAGES if trained.is_images else _TRIAL_POINTS
             centres = torch.stack([sketch.of_features([draw(first + int(i), count)]).mean(0) for i in used])
-            labels[members] += used[match_clusters(sketch, rows, centres, centres.new_tensor(shares[used]))]
+            clusters = used[match_clusters(sketch, rows, centres, centres.new_tensor(shares[used]))]
         else:
-            labels[members] += find_clusters(sketch, rows, each)
+            clusters = find_clusters(sketch, rows, each)
+        labels[members] += dissolve_small(sketch, rows, clusters, sketch.real.data.samples.records_of(rows))
     return dataclasses.replace(by_class, labels=labels)

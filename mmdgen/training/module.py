@@ -1,6 +1,7 @@
 """The Lightning module that regresses a generator onto its particle targets."""
 
 import copy
+import dataclasses
 import functools
 import math
 import warnings
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -57,7 +59,7 @@ class FlowModule(lightning.LightningModule):
         ema: The decay of the averaged weights, which are the ones that are sampled and saved.
         seed: With the step, it decides the latents, the noise and the random features.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory.
-            By default 1 GB on a CPU, and half of the free memory on a GPU.
+            By default 1 GB on a CPU, and on a GPU half of the free memory, or less if a step needs more.
         compile: Run the generator and the encoders through `torch.compile`.
         terms: The parts of the loss. By default one, with the flow's head.
         muon: Train hidden matrices and convolutions with `Muon`, at this multiple of ``lr``.
@@ -97,7 +99,7 @@ class FlowModule(lightning.LightningModule):
         self.optimiser = Optimiser(lr, ema, muon, warm_up, hold)
         self.latent_dim = latent_dim_of(self.generator)
         self.draws = Draws(batch_size, self.latent_dim, seed, Pairing(paired))
-        self.batch_size, self.seed, self.feature_cache_mb = batch_size, seed, feature_cache_mb
+        self.seed, self.feature_cache_mb = seed, feature_cache_mb
         self.domain: Domain | None = start.domain if start else None
         self.trained_on = {*(start.encoders if start else ()), *self.space.pretrained_names}
         self._model: list[Model] = []  # until the weights change; in a list, so that it is not stored again
@@ -141,6 +143,10 @@ class FlowModule(lightning.LightningModule):
             )
 
     @property
+    def batch_size(self) -> int:
+        return self.draws.batch_size
+
+    @property
     def flow(self) -> NoisyFlow:
         return self.objective.flow
 
@@ -149,6 +155,11 @@ class FlowModule(lightning.LightningModule):
         if self._feed is None:
             raise InputError("give the trainer the data module itself, not its loader.")
         return self._feed
+
+    @property
+    def held_out(self) -> np.ndarray | None:
+        """The rows that are not trained on, once that is known."""
+        return self._feed.partition.held_out if self._feed else None
 
     @property
     def model(self) -> Model:
@@ -281,11 +292,13 @@ class FlowModule(lightning.LightningModule):
     def _prepare(self, data: DataModule, cache_mb: float | None) -> None:
         autocast = self.trainer.precision_plugin.forward_context
         parts = self.averaged, self.space, self.objective, self._ranks, self.device, autocast
-        preparation = Preparation(*parts, cache_mb, paired=self.draws.pairing.share > 0)
+        preparation = Preparation(*parts, cache_mb, self.batch_size, paired=self.draws.pairing.share > 0)
         self._feed = preparation.feed(data, self.domain, self._stored_partition)
         resumed, self._stored_partition = bool(self._stored_partition), {}
         if not resumed and not self._feed.domain.condition_mean:
             preparation.fit_generator(self._feed, self.generator)
+        if self.domain and not self.domain.least_records:  # its levels and its weights are still there
+            self._feed.domain = dataclasses.replace(self._feed.domain, least_records=0)
         self.domain = self.domain if resumed and isinstance(data, loaders.FirstBatch) else self._feed.domain
         self._forget_model()
         problems = self._feed.batches.problems

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmdgen import privacy
 from mmdgen.data import DataModule
 from mmdgen.data.partition import Partition
 from mmdgen.errors import InputError
@@ -17,6 +18,7 @@ from mmdgen.nets import TableNet
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import code_dim_of, generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
+from mmdgen.training import memory
 from mmdgen.training.feed import Feed, restore_partition
 from mmdgen.training.labelling import Sketch, label_rows
 from mmdgen.training.objective import Objective
@@ -44,6 +46,7 @@ class Preparation:
     device: torch.device
     autocast: Callable[[], AbstractContextManager]
     cache_mb: float | None
+    batch_size: int
     paired: bool
 
     @torch.inference_mode(False)  # validation may come first, and training needs ordinary tensors
@@ -68,8 +71,10 @@ class Preparation:
         """Fit the maps of a `TableNet` to the real samples of each label, in both copies of it."""
         if isinstance(self.generator, TableNet):
             for label in np.unique(feed.partition.labels).tolist():
-                rows = feed.partition.train[feed.partition.labels == label][:_CALIBRATION_ROWS]
-                self.generator.fit(feed.data.rows(rows).to(self.device), label)
+                rows = feed.partition.train[feed.partition.labels == label]
+                rows = rows[privacy.one_row_each(feed.data.samples.records_of(rows))][:_CALIBRATION_ROWS]
+                if len(rows) >= privacy.LEAST_RECORDS:
+                    self.generator.fit(feed.data.rows(rows), label)
             trained_copy.load_state_dict(self.generator.state_dict())
 
     def _real_features(self, data: DataModule, rows: np.ndarray) -> RealFeatures:
@@ -86,7 +91,7 @@ class Preparation:
         real = RealFeatures(data, space, ordinary | objective.blocks_where(lambda head: head.needs_data), self.device)
         sampled = objective.blocks_where(lambda head: head.has_state) if is_new else set()
         with self.autocast():
-            samples = real.prepare(rows, self.ranks.from_first(self._budget()), sampled)
+            samples = real.prepare(rows, self.ranks.from_first(self._budget(data.domain)), sampled)
         if samples:
             objective.fit(space.paired_with(samples, real.conditions(rows)))
             self.ranks.equalise(objective, self.device)
@@ -101,10 +106,13 @@ class Preparation:
         codes = find_codes(sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.generator))
         return dataclasses.replace(partition, codes=codes.half().numpy())
 
-    def _budget(self) -> float:
+    def _budget(self, domain: Domain) -> float:
         if self.cache_mb is not None:
             return 1e6 * self.cache_mb
-        return torch.cuda.mem_get_info(self.device)[0] / 2 if self.device.type == "cuda" else 1e9
+        if self.device.type != "cuda":
+            return 1e9
+        each = memory.bytes_a_sample(self.generator, self.space, bool(domain.label_weights)) if domain.is_images else 0
+        return memory.cache_budget(torch.cuda.mem_get_info(self.device)[0], each * self.batch_size / self.ranks.count)
 
     def _samples(self, label: int | None, count: int) -> Tensor:
         latents = torch.randn(count, latent_dim_of(self.generator), device=self.device)

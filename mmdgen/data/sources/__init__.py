@@ -1,5 +1,6 @@
 """What ``data`` may be, and the data module that reads each."""
 
+import hashlib
 import os
 import re
 import sys
@@ -35,7 +36,7 @@ __all__ = [
 Source: TypeAlias = "str | os.PathLike | np.ndarray | Tensor | tuple | pd.DataFrame | DataModule | dict[str, Any]"
 
 
-def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = None) -> DataModule:
+def open_source(source: Source, seed: int | None = None, cache_dir: str | Path | None = None) -> DataModule:
     """The data module for a name, a path, an array or a class. Nothing is read yet."""
     if isinstance(source, DataModule):
         return source
@@ -71,8 +72,11 @@ def open_source(source: Source, seed: int = 0, cache_dir: str | Path | None = No
     raise InputError(f"there is no file or folder '{name}', and it is not one of: {', '.join([*TOYS, *DATA_SETS])}.")
 
 
-def source_name(source: Source) -> str:
-    """A short name, for the run folder and for messages. An array in memory is named by its contents."""
+def source_name(source: Source, by_numbers_alone: bool = False) -> str:
+    """A short name, for the run folder and for messages. An array or a table in memory is named by its contents.
+
+    Version 0.2 named them ``by_numbers_alone``, without their labels, conditions, levels and columns' names.
+    """
     if isinstance(source, dict):
         return str(source.get("class_path")).rpartition(".")[2]
     if isinstance(source, str | os.PathLike):
@@ -83,14 +87,17 @@ def source_name(source: Source) -> str:
         return source_name(data.source)
     if type(data) is ArrayDataModule:
         in_memory = not isinstance(data.data, str | Path)
-        return f"array-{data.samples.fingerprint(with_labels=False)[:6]}" if in_memory else source_name(data.data)
+        return f"array-{data.samples.fingerprint(not by_numbers_alone)[:6]}" if in_memory else source_name(data.data)
     if type(data) is TableDataModule:
-        in_memory = not isinstance(data.table, str | os.PathLike)
-        return f"table-{data.samples.fingerprint(with_labels=False)[:6]}" if in_memory else source_name(data.table)
+        if isinstance(data.table, str | os.PathLike):
+            return source_name(data.table)
+        numbers = data.samples.fingerprint(with_labels=False)
+        whole = hashlib.sha256((numbers + data.samples.digest).encode()).hexdigest()
+        return f"table-{(numbers if by_numbers_alone else whole)[:6]}"
     return data.toy if type(data) is ToyDataModule else type(data).__name__
 
 
-def _build(spec: dict[str, Any], seed: int) -> DataModule:
+def _build(spec: dict[str, Any], seed: int | None) -> DataModule:
     if set(spec) - {"init_args"} != {"class_path"}:
         raise InputError("data must be a name, a path, or a class_path with init_args.")
     kind = import_class(spec["class_path"], DataModule)

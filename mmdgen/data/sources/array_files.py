@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-import zipfile
+import tokenize
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mmdgen.data.samples import chunks
 from mmdgen.errors import InputError
-from mmdgen.files import private_folder
+from mmdgen.formats.bounded import check_fits_in_memory, load_tensors
 
 SUFFIXES = (".npy", ".npz", ".pt", ".pth")
 _CONDITIONS = ("c", "condition", "conditions")
@@ -68,7 +68,8 @@ def detach_from_file(values: np.ndarray, cache: Path) -> np.ndarray:
         return values
     if values.nbytes <= _IN_MEMORY_BYTES:
         return np.array(values)
-    with tempfile.TemporaryFile(dir=private_folder(cache / "folders")) as file:
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache) as file:
         for _, chunk in chunks(values):
             file.write(np.ascontiguousarray(chunk).data)
         file.flush()
@@ -78,7 +79,7 @@ def detach_from_file(values: np.ndarray, cache: Path) -> np.ndarray:
 def _read_npy(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, OverflowError, SyntaxError, tokenize.TokenError) as error:
         if "Python objects" in str(error):
             raise InputError(
                 f"'{path}' is an object array: from row 0 on it holds pickled Python objects, which are never "
@@ -89,18 +90,27 @@ def _read_npy(path: Path) -> np.ndarray:
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
+        check_fits_in_memory(path)
         with path.open("rb") as archive, np.lib.npyio.NpzFile(archive) as file:
             return {name: np.asarray(file[name]) for name in file.files}
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except InputError:
+        raise
+    except MemoryError:
+        raise InputError(f"'{path}' declares an array that is larger than memory.") from None
+    except (
+        Exception
+    ) as error:  # each decompressor has its own errors for a damaged file, and so has the header's parser
         raise InputError(f"'{path}' is not a whole .npz file of numbers ({error}). Write it with np.savez.") from None
 
 
 def _read_torch(path: Path) -> dict[str, np.ndarray]:
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = load_tensors(path)
     except pickle.UnpicklingError:
         raise InputError(f"'{path}' holds objects other than tensors, which could run code. Save a tensor.") from None
-    except (RuntimeError, EOFError, OSError, KeyError, IndexError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # an unpickler can fail in any way on a damaged file
         raise InputError(f"'{path}' is not a whole .pt file ({error}). Write it with torch.save.") from None
     if not isinstance(stored, dict):
         stored = dict(enumerate(stored if isinstance(stored, list | tuple) else [stored]))

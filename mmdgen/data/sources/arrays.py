@@ -1,5 +1,6 @@
 """Arrays of points or images, in memory or in a file."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from mmdgen.data.base import DataModule
-from mmdgen.data.fitting import DEFAULT_FALLBACK, ImageFit
-from mmdgen.data.samples import Samples
+from mmdgen.data.fitting import ImageFit
+from mmdgen.data.samples import Samples, check_not_series
 from mmdgen.data.sources.array_files import are_conditions, as_array, detach_from_file, read_arrays
 from mmdgen.resources import cache_folder
 
@@ -28,7 +29,7 @@ class ArrayDataModule(DataModule):
         data: np.ndarray | Tensor | str | Path,
         labels: Any = None,
         size: int | None = None,
-        fallback_size: int = DEFAULT_FALLBACK,
+        fallback_size: int | None = None,
         cache_dir: str | Path | None = None,
         conditions: Any = None,
         **options: Any,
@@ -37,6 +38,12 @@ class ArrayDataModule(DataModule):
         self.data, self.labels, self.cache = data, labels, cache_folder(cache_dir)
         self.given_conditions = conditions
         self.image_fit = ImageFit.square(size, fallback_size)
+
+    @functools.cached_property
+    def samples(self) -> Samples:
+        if self.image_fit.size is None and self._loaded.values.ndim > 2:  # with a size, they are known to be images
+            check_not_series(self._loaded.values, self._loaded.name)
+        return super().samples
 
     def load(self) -> Samples:
         if isinstance(self.data, str | Path):

@@ -5,7 +5,6 @@ import hashlib
 import json
 import math
 import re
-import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any
@@ -13,10 +12,10 @@ from typing import IO, Any
 import numpy as np
 from filelock import FileLock
 
-from mmdgen.files import private_folder, replacing, write_text
+from mmdgen.files import PARTIAL, private_folder, replacing, write_text
 
 _VERSION = 2
-_OF_VERSION_1 = re.compile(r"[0-9a-f]{24}")
+_ENTRY = re.compile(r"[0-9a-f]{24}-\d+x\d+\.(bin|json)")
 
 
 class PictureCache:
@@ -27,8 +26,9 @@ class PictureCache:
     """
 
     def __init__(self, root: Path, source: Path, stamps: Iterable[str]) -> None:
-        self.root, self.source = private_folder(root / "folders"), str(source.resolve())
-        self.folder, self.state = self.root / f"v{_VERSION}-{_digest([self.source])}", _digest(stamps)
+        self.root, self.source = root / "folders", str(source.resolve())
+        self.root.mkdir(0o700, parents=True, exist_ok=True)  # if it exists, it may be the user's own
+        self.folder, self.state = self.root / _folder_name(self.source), _digest(stamps)
 
     def read(self, size: tuple[int, int], fill: Callable[[IO[bytes]], dict[str, Any]]) -> tuple[np.ndarray, dict]:
         """The pixels, mapped from disk, and their index.
@@ -49,20 +49,27 @@ class PictureCache:
             return np.memmap(pixels, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape, np.uint8), found
 
     def _forget(self) -> None:
-        """Remove this source's earlier states, and all of sources that are gone or that an earlier version cached."""
-        for path in self.folder.iterdir():
-            if not path.name.startswith((self.state, ".lock", "source")):
-                with contextlib.suppress(PermissionError):  # on Windows, while another run has it mapped
-                    path.unlink()
+        """Remove this source's earlier states, and the entries of sources that are gone. Nothing else is touched."""
+        _remove_entries(self.folder, but=self.state)
         for other in self.root.iterdir():
-            with contextlib.suppress(OSError, ValueError):
-                if _OF_VERSION_1.fullmatch(other.name) or _has_lost_its_source(other):
-                    shutil.rmtree(other)
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                source = json.loads((other / "source").read_bytes())
+                if other.name == _folder_name(source) and not Path(source).exists():  # the name proves that it is ours
+                    _remove_entries(other)
+                    for name in ("source", ".lock"):
+                        (other / name).unlink(missing_ok=True)
+                    other.rmdir()
 
 
-def _has_lost_its_source(folder: Path) -> bool:
-    ours = folder.name.startswith(f"v{_VERSION}-")
-    return ours and not Path(json.loads((folder / "source").read_bytes())).exists()
+def _folder_name(source: str) -> str:
+    return f"v{_VERSION}-{_digest([source])}"
+
+
+def _remove_entries(folder: Path, but: str | None = None) -> None:
+    for path in folder.iterdir():
+        if path.match(PARTIAL) or (_ENTRY.fullmatch(path.name) and not (but and path.name.startswith(but))):
+            with contextlib.suppress(PermissionError):  # on Windows, while another run has it mapped
+                path.unlink()
 
 
 def _whole_index(index: Path, pixels: Path) -> dict[str, Any] | None:

@@ -8,7 +8,10 @@ import pandas as pd
 
 from mmdgen.errors import InputError
 
-_EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "<na>", "-", "?", "."}
+EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "<na>", "-", "?", "."}
+LONGEST = 100
+"""A longer cell is text. Trying to read it as anything else could take very long."""
+
 _MOSTLY = 0.8  # of a column's cells are of a kind, for the others to be mistakes
 _GROUPS = "[ \u00a0\u202f']"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
@@ -16,11 +19,22 @@ _NUMBER = {
     ".": rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:,|{_GROUPS})\d{{3}})+)(?:\.\d*)?|\.\d+){_EXPONENT}",
     ",": rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:\.|{_GROUPS})\d{{3}})+)(?:,\d*)?|,\d+){_EXPONENT}",
 }
-_AMOUNT = r"[-+(]?\s*[$€£¥]?\s*-?\d[\d.,\s]*\s*(?:[%$€£¥)]|-)?"
+_AMOUNT = r"[-+(]?\s*+[$€£¥]?\s*+-?\d[\d.,\s]*+(?:[%$€£¥)]|-)?"
 _TIME = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_TIME}"
 _YEAR_LAST = rf"(\d\d?)([-/.])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}"
 _NAMED_MONTH = rf"(?:\d\d?[- .]+[A-Za-z]{{3,9}}[- .,]+\d{{2,4}}|[A-Za-z]{{3,9}} \d\d?, \d{{4}}){_TIME}"
+_DATE = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}"
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell reads as a number, with either decimal mark."""
+    return any(re.fullmatch(pattern, text.replace("\u2212", "-")) for pattern in _NUMBER.values())
+
+
+def is_date(text: str) -> bool:
+    """Whether a cell is written as a date is."""
+    return re.fullmatch(_DATE, text) is not None
 
 
 def with_types(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
@@ -41,7 +55,7 @@ class _Column:
 
     def __init__(self, cells: pd.Series) -> None:
         self.cells, counts = cells, cells.value_counts(sort=False)
-        self.counts = counts[~counts.index.str.lower().isin(_EMPTY)]
+        self.counts = counts[~counts.index.str.lower().isin(EMPTY)]
         self.texts = pd.Series(self.counts.index, self.counts.index).str.replace("\u2212", "-")
         self.numbers = {mark: self._matches(pattern) for mark, pattern in _NUMBER.items()}
 
@@ -63,7 +77,7 @@ class _Column:
             raise self._error(
                 amounts & ~self.numbers["."], "is a number with a sign or unit. Format it as a plain number"
             )
-        if self._is_mostly(dates := self._matches(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED_MONTH}")):
+        if self._is_mostly(dates := self._matches(_DATE)):
             return self._dates(dates)
         return self.cells.where(self.cells != "").map(_unquoted).astype("str").where(self.cells != "")
 
@@ -105,7 +119,8 @@ class _Column:
 
     def _matches(self, pattern: str) -> pd.Series:
         compiled = re.compile(pattern)
-        return pd.Series([compiled.fullmatch(text) is not None for text in self.texts], self.texts.index, bool)
+        found = [len(text) <= LONGEST and compiled.fullmatch(text) is not None for text in self.texts]
+        return pd.Series(found, self.texts.index, bool)
 
     def _is_mostly(self, matches: pd.Series) -> bool:
         return bool(self.counts[matches].sum() >= _MOSTLY * self.counts.sum())
@@ -116,4 +131,4 @@ class _Column:
 
     def _error(self, culprits: pd.Series, problem: str) -> InputError:
         row = self.cells.isin(self.texts.index[culprits]).idxmax()
-        return InputError(f"{self.cells[row]!r} in row {row} of column {self.cells.name!r} {problem}.")
+        return InputError(f"{self.cells[row][:LONGEST]!r} in row {row} of column {self.cells.name!r} {problem}.")

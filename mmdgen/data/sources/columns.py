@@ -1,95 +1,140 @@
 """Deciding what each column of a table is, and turning its values into numbers."""
 
-import re
+import functools
+import hashlib
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from mmdgen.errors import InputError
+from mmdgen import privacy
+from mmdgen.data.samples import row_keys
+from mmdgen.data.sources import identifiers
+from mmdgen.errors import ColumnError, InputError
 from mmdgen.nets.fields import Field, Kind
 
 MAX_LEVELS = 256
-_RARE = 3  # a level with fewer rows could point at one of them
-_FEW_LEVELS = 20  # a column with no more than this identifies nobody, whatever it is called
-_IDENTIFYING = {"id", "uuid", "guid", "key", "index", "name", "surname", "firstname", "lastname", "username", "email"}
-_IDENTIFYING |= {"phone", "mobile", "ssn", "iban", "passport", "address", "serial", "mrn"}
-_NUMBERING = {"no", "nr", "number"}
+MOST_REPLACED = 0.3
+"""The share of a category's cells that may have a level too rare to keep. Each is learned as another row's level."""
 
 
-def why_it_identifies(column: pd.Series) -> str | None:
-    """The reason to leave a column out, if it names rows and does not describe them."""
-    values = column.dropna()
-    if _kind(column) in ("date", "duration") or types.is_bool_dtype(column) or values.empty:
+class Column:
+    """A column as it was given.
+
+    Attributes:
+        levels: A category's different values, as JSON can hold them.
+        codes: For a category, each row's place among those, or -1 for an empty cell.
+    """
+
+    def __init__(self, series: pd.Series, as_category: bool = False) -> None:
+        self.series, self.kind = series, "category" if as_category else _kind(series)
+        self.name = series.name if isinstance(series.name, str | int) else str(series.name)
+        self.empty = series.isna().to_numpy()
+        self.codes, self.levels = _factorised(series) if self.kind == "category" else (np.empty(0, int), [])
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        """The values as float64, with NaN for an empty cell: a category's codes, and a time's seconds."""
+        if self.kind == "category":
+            return np.where(self.empty, np.nan, self.codes)
+        series = self.series
+        if self.kind == "date":
+            series = pd.to_datetime(series, utc=True).dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
+        if self.kind in ("date", "duration"):
+            series = series.dt.total_seconds()
+        return series.to_numpy(np.float64, na_value=np.nan)
+
+    @functools.cached_property
+    def identifier(self) -> identifiers.Identifier | None:
+        """Why the column is left out, if it names rows or people and does not describe them."""
+        if _kind(self.series) in ("number", "integer"):
+            return identifiers.of_numbers(self.name, self.series.dropna())
+        if _kind(self.series) != "category" or types.is_bool_dtype(self.series) or not self.levels:
+            return None
+        found = identifiers.of_texts(self.name, sorted(map(str, self.levels)), int((~self.empty).sum()))
+        too_many = len(self.levels) > MAX_LEVELS
+        return found or (identifiers.Identifier(f"{len(self.levels):,} different texts") if too_many else None)
+
+    def storable(self, records: np.ndarray) -> np.ndarray:
+        """Whether a model may hold each of a category's levels."""
+        allowed = privacy.may_hold(self.codes, records, len(self.levels))
+        for place in np.flatnonzero(allowed):
+            allowed[place] = not (isinstance(level := self.levels[place], str) and identifiers.is_personal(level))
+        return allowed
+
+    def why_left_out(self, records: np.ndarray) -> str | None:
+        """The line that tells the user, unless the column is learned."""
+        name = "(unnamed)" if self.name == "" else self.name
+        if self.identifier:
+            return f"left out, as it identifies rows: {name} ({self.identifier.reason})"
+        if self.levels and (~self.storable(records)[self.codes[~self.empty]]).mean() > MOST_REPLACED:
+            reason = f"many of its {len(self.levels):,} values are in under {privacy.LEAST_RECORDS} different rows"
+            return f"left out, as it identifies rows: {name} ({reason})"
         return None
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name)).lower())
-    is_text = _kind(column) == "category"
-    counts = (values.astype(str) if is_text else values).value_counts().loc[lambda counts: counts > 0]
-    whole = is_text or bool((values % 1 == 0).all())
-    last = words[-1] if words else ""
-    if whole and len(counts) > min(_FEW_LEVELS, len(values) / 2):
-        unique = len(counts) == len(values)
-        if (last in _IDENTIFYING and (is_text or last != "index" or unique)) or (last in _NUMBERING and unique):
-            return "its name is that of an identifier"
-    if is_text:
-        if len(counts) > MAX_LEVELS or counts[counts < _RARE].sum() > 0.3 * len(values):
-            return f"{len(counts):,} different texts"
-        words_in_each = np.mean([len(text.split()) for text in counts.index])
-        return "free text" if len(counts) > _FEW_LEVELS and words_in_each > 5 else None
-    if whole and len(counts) == len(values) >= 10:
-        low, high = float(values.min()), float(values.max())
-        if (
-            high - low < 3 * len(values)
-            or values.is_monotonic_increasing
-            or (low >= 1e7 and high < 10 * low and len(values) >= 50)
-        ):
-            return "a number for each row"
-    return None
+
+    def field(self, records: np.ndarray, is_label: bool = False) -> Field:
+        """The column's name and type, and for a category the levels that a model may hold."""
+        series = self.series
+        if self.kind != "category":
+            return Field(self.name, self.kind, "float64" if series.dtype == object else str(series.dtype))
+        levels = [level for level, allowed in zip(self.levels, self.storable(records)) if allowed]
+        if len(levels) > MAX_LEVELS:
+            raise InputError(
+                f"the label column {self.name!r} has {len(levels):,} values, past the limit of {MAX_LEVELS}."
+            )
+        is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+        if is_categorical:
+            levels = [level for level in map(_plain, series.cat.categories) if level in levels]
+        else:
+            levels.sort(key=lambda level: (isinstance(level, str), level))
+        # An empty cell is no value, but a class of them needs its records like any other.
+        if privacy.may_hold(self.empty - 1, records, 1)[0] if is_label else self.empty.any():
+            levels.append(None)
+        return Field(self.name, "category", str(series.dtype), levels, is_categorical and series.cat.ordered, is_label)
+
+    def places_in(self, field: Field) -> np.ndarray:
+        """For a category, each row's place among a field's levels, or -1 if its value is not there."""
+        places = {level: place for place, level in enumerate(field.levels)}
+        return np.array([places.get(level, -1) for level in (*self.levels, None)])[self.codes]
+
+    def numbers_for(self, field: Field) -> np.ndarray:
+        """The column as a model with this field learns it. A level that it lacks takes that of another row."""
+        if field.kind == "category":
+            places = self.places_in(field)
+            known = places[places >= 0]
+            places[places < 0] = np.random.default_rng(0).choice(known, (places < 0).sum()) if len(known) else 0
+            return places.astype(np.float64)
+        if (self.kind in ("number", "integer")) != (field.kind in ("number", "integer")) or self.kind == "category":
+            raise ColumnError(f"column {field.name!r} is a {self.kind} here, but a {field.kind} in the model.")
+        if (infinite := np.isinf(self.numbers)).any():
+            raise InputError(f"column {field.name!r} has infinity in row {self.series.index[infinite.argmax()]}.")
+        return self.numbers
 
 
-def describe_column(column: pd.Series, is_label: bool) -> Field:
-    """A column's name and type, and for a category the levels that are not rare."""
-    name = column.name if isinstance(column.name, str | int) else str(column.name)
-    kind = "category" if is_label else _kind(column)
-    if kind != "category":
-        return Field(name, kind, "float64" if column.dtype == object else str(column.dtype))
-    counts = _as_levels(column).value_counts(dropna=False)
-    usual = counts.index[counts >= (1 if is_label else min(_RARE, counts.max()))]
-    if len(usual) > MAX_LEVELS:
-        raise InputError(f"the label column {name!r} has {len(usual):,} values, past the limit of {MAX_LEVELS}.")
-    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    if is_categorical:
-        order = _as_levels(pd.Series(column.cat.categories)).tolist()
-    else:
-        order = sorted(usual.dropna(), key=_sorting_key)
-    levels = [level for level in order if level in usual]
-    if counts.index.hasnans:
-        levels.append(None)
-    return Field(name, kind, str(column.dtype), levels, is_categorical and column.cat.ordered, is_label)
+def find_records(columns: list[Column]) -> np.ndarray:
+    """Each row's record: its person, if a column names people who recur, or else the row with its duplicates."""
+    described = [np.nan_to_num(column.numbers, nan=np.nan) for column in columns if not column.identifier]
+    values = np.stack(described or [np.arange(len(columns[0].series), dtype=float)], axis=1)
+    records = privacy.find_records(values, row_keys(values))
+    named = [
+        pd.factorize(column.numbers)[0] for column in columns if column.identifier and column.identifier.names_people
+    ]
+    people = max(named, key=np.max, default=None)
+    if people is None or not identifiers.FEW_VALUES <= people.max() < (people >= 0).sum() - 1:
+        return records
+    return np.unique(np.where(people >= 0, people, -1 - records), return_inverse=True)[1]
 
 
-def to_numbers(column: pd.Series, field: Field) -> np.ndarray:
-    """A column as float64. A rare or unknown level takes that of another row, or is -1 for a label."""
-    if field.kind == "category":
-        known = pd.Index([level for level in field.levels if level is not None], dtype=object)
-        places = known.get_indexer(pd.Index(_as_levels(column), dtype=object))
-        places[column.isna().to_numpy()] = len(known) if None in field.levels else -1
-        if (places < 0).all():
-            raise InputError(f"column {field.name!r} has none of the model's values, such as {field.levels[0]!r}.")
-        if not field.is_label:
-            places[places < 0] = np.random.default_rng(0).choice(places[places >= 0], (places < 0).sum())
-        return places.astype(np.float64)
-    if (_kind(column) in ("number", "integer")) != (field.kind in ("number", "integer")) or _kind(column) == "category":
-        raise InputError(f"column {field.name!r} is a {_kind(column)} here, but a {field.kind} in the model.")
-    if field.kind == "date":
-        column = pd.to_datetime(column, utc=True).dt.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")
-    if field.kind in ("date", "duration"):
-        column = column.dt.total_seconds()
-    numbers = column.to_numpy(np.float64, na_value=np.nan)
-    if np.isinf(numbers).any():
-        raise InputError(f"column {field.name!r} has infinity in row {column.index[np.isinf(numbers).argmax()]}.")
-    return numbers
+def digest(columns: list[Column]) -> str:
+    """Of the names and the cells of all columns, whatever their order and whichever types hold them."""
+    found = hashlib.sha256()
+    for column in sorted(columns, key=lambda column: str(column.name)):
+        if column.kind == "category" and _kind(column.series) != "category":  # a label, which the settings chose
+            column = Column(column.series)
+        found.update(ascii((str(column.name), column.levels)).encode())
+        found.update(column.empty.tobytes() + (column.numbers[~column.empty] + 0.0).tobytes())
+    return found.hexdigest()
 
 
 def with_own_type(column: pd.Series) -> pd.Series:
@@ -108,15 +153,15 @@ def _kind(column: pd.Series) -> Kind:
     return "integer" if types.is_integer_dtype(column) else "number" if types.is_float_dtype(column) else "category"
 
 
-def _as_levels(column: pd.Series) -> pd.Series:
-    """Values that JSON can hold, with None for empty cells."""
+def _factorised(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    if column.dtype == object and types.infer_dtype(column) != "string":  # its cells need not even be hashable
+        column = pd.Series(
+            [None if empty else _plain(cell) for cell, empty in zip(column, column.isna())], dtype=object
+        )
+    codes, levels = pd.factorize(column)
+    return codes, [_plain(level) for level in levels]
 
-    def plain(value: Any) -> Any:
-        value = value.item() if isinstance(value, np.generic) else value
-        return value if isinstance(value, str | bool | int | float) else str(value)
 
-    return pd.Series([None if empty else plain(v) for v, empty in zip(column, column.isna())], dtype=object)
-
-
-def _sorting_key(level: Any) -> tuple:
-    return (1, level) if isinstance(level, str) else (0, level)
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if isinstance(value, str | bool | int | float) else str(value)

@@ -1,5 +1,6 @@
 """Folders and archives of pictures, decoded once into a cache that is mapped from disk."""
 
+import copy
 import functools
 import os
 import tempfile
@@ -19,7 +20,7 @@ from mmdgen.data.fitting import ImageFit, count_changes
 from mmdgen.data.samples import Samples
 from mmdgen.data.sources.cache import PictureCache
 from mmdgen.data.sources.listing import Listing, ZipListing
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, printable
 
 TOP_CLASS = "unsorted"
 """The class of pictures that lie beside the class folders."""
@@ -30,6 +31,14 @@ class Folder:
 
     def __init__(self, path: Path, cache: Path) -> None:
         self.listing, self.cache = Listing(path) if path.is_dir() else ZipListing(path), cache
+
+    def with_dos_names(self) -> "Folder | None":
+        """The same archive with all unmarked names read as code page 437, if that makes a difference."""
+        if not isinstance(self.listing, ZipListing) or not self.listing.has_unmarked_utf8:
+            return None
+        other = copy.copy(self)
+        other.listing = ZipListing(self.listing.path, dos_names=True)
+        return other
 
     def shows_colour(self) -> bool:
         """Whether any of a few pictures has colour. Only `read` can tell that none has."""
@@ -134,7 +143,7 @@ def _keep_every_third_byte(file: IO[bytes]) -> None:
 def _report(unreadable: dict[str, str], shown: int = 20) -> list[str]:
     if not unreadable:
         return []
-    lines = [f"  {name}: {reason}" for name, reason in list(unreadable.items())[:shown]]
+    lines = [f"  {printable(name)}: {reason}" for name, reason in list(unreadable.items())[:shown]]
     more = [f"  and {len(unreadable) - shown} more"] if len(unreadable) > shown else []
     return [f"left out {len(unreadable)} unreadable file(s):", *lines, *more]
 

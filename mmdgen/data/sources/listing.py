@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,12 @@ from mmdgen.errors import InputError
 from mmdgen.resources import is_run_folder
 
 _JUNK_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"}
-_MAX_MEMBER_BYTES = 2**30
+_MAX_DEPTH = 64  # of folders in folders
+_MAX_MEMBER_BYTES, _SMALL_MEMBER_BYTES = 2**30, 2**25
+_MAX_PACKING = 50  # for members that are not small: their size over that in the archive
+_UTF8_FLAG = 0x800
+
+_reading = threading.Lock()  # in some versions of Python, threads that share a ZipFile move each other's position
 
 
 class Listing:
@@ -50,32 +56,49 @@ class Listing:
                 continue
             seen.add(real)
             folders[:] = sorted(name for name in folders if not _is_litter(name))
-            prefix = "".join(f"{part}/" for part in Path(parent).relative_to(self.path).parts)
+            parts = Path(parent).relative_to(self.path).parts
+            self._check_depth(len(parts))
+            prefix = "".join(f"{part}/" for part in parts)
             yield from (prefix + name for name in sorted(files) if not _is_litter(name))
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > _MAX_DEPTH:
+            raise InputError(f"'{self.path}' has folders nested more than {_MAX_DEPTH} deep, which is past the limit.")
 
 
 class ZipListing(Listing):
-    """The same for an archive, in the order that its unpacked folder would give. Nothing is unpacked to disk."""
+    """The same for an archive, in the order that its unpacked folder would give. Nothing is unpacked to disk.
 
-    def __init__(self, path: Path) -> None:
+    Args:
+        dos_names: Read a name that is not marked as UTF-8 as code page 437, even if it is valid UTF-8.
+    """
+
+    def __init__(self, path: Path, dos_names: bool = False) -> None:
         try:
             self.archive = zipfile.ZipFile(path)
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
             raise InputError(f"'{path}' is truncated, or is not a zip archive ({error}).") from None
-        self.members = {_member_name(info): info for info in self.archive.infolist() if not info.is_dir()}
+        names = {info: _in_utf8(info) for info in self.archive.infolist() if not info.is_dir()}
+        self.size = path.stat().st_size
+        self.has_unmarked_utf8 = any(name != info.filename for info, name in names.items())
+        self.members = {_with_slashes(info.filename if dos_names else name): info for info, name in names.items()}
         super().__init__(path)
 
     def open(self, name: str) -> IO[bytes]:
-        if self.members[name].file_size > _MAX_MEMBER_BYTES:
-            raise ValueError(f"it unpacks to over {_MAX_MEMBER_BYTES:,} bytes")
-        return io.BytesIO(self.archive.read(self.members[name]))
+        member = self.members[name]
+        limit = min(_MAX_MEMBER_BYTES, max(_SMALL_MEMBER_BYTES, _MAX_PACKING * min(member.compress_size, self.size)))
+        if member.file_size > limit:
+            raise ValueError(f"it unpacks from {member.compress_size:,} bytes to {member.file_size:,}, past the limit")
+        with _reading, self.archive.open(member) as file:
+            return io.BytesIO(file.read(member.file_size))  # with no size, it would unpack more than it declares
 
     def stamp(self, name: str) -> str:
-        return f"{name} {self.members[name].file_size} {self.members[name].CRC}"
+        return f"{name} {self.members[name].file_size} {self.members[name].CRC} in an archive"
 
     def _files(self) -> Iterator[str]:
         by_folder: dict[tuple[str, ...], list[str]] = {}
         for *parts, name in (path.split("/") for path in self.members):
+            self._check_depth(len(parts))
             by_folder.setdefault(tuple(parts), []).append(name)
         runs = [folder for folder, files in by_folder.items() if is_run_folder(files)]
         for folder, files in sorted(by_folder.items()):
@@ -83,8 +106,15 @@ class ZipListing(Listing):
                 yield from ("/".join([*folder, name]) for name in sorted(files) if not _is_litter(name))
 
 
-def _member_name(info: zipfile.ZipInfo) -> str:
-    return "/".join(part for part in info.filename.replace("\\", "/").split("/") if part not in ("", "."))
+def _in_utf8(info: zipfile.ZipInfo) -> str:
+    try:
+        return info.filename if info.flag_bits & _UTF8_FLAG else info.filename.encode("cp437").decode("utf-8")
+    except UnicodeError:
+        return info.filename
+
+
+def _with_slashes(name: str) -> str:
+    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
 def _is_litter(name: str) -> bool:

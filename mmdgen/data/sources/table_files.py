@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mmdgen.data.sources.headers import first_row_is
 from mmdgen.errors import InputError
 
 MAX_COLUMNS = 2000
@@ -15,8 +16,12 @@ _DELIMITERS = ",;\t|"
 _LINES_LOOKED_AT = 200
 
 
-def read_table(path: Path) -> tuple[pd.DataFrame, str | None]:
-    """A file's cells, and its delimiter if it is text. Such cells are all text, indexed by their row in the file."""
+def read_table(path: Path, names: set[str]) -> tuple[pd.DataFrame, str | None]:
+    """A file's cells, and its delimiter if it is text. Such cells are all text, indexed by their row in the file.
+
+    Args:
+        names: Those of a trained model's columns, if there is one. A first row that has them all is the header.
+    """
     try:
         if path.suffix.lower() == ".parquet":
             return pd.read_parquet(path), None
@@ -36,7 +41,7 @@ def read_table(path: Path) -> tuple[pd.DataFrame, str | None]:
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     cells.index += above + 1
     cells = cells[(cells != "").any(axis=1)]
-    return _with_header(cells.loc[:, (cells != "").any()], path), delimiter
+    return _with_header(cells.loc[:, (cells != "").any()], path, names), delimiter
 
 
 def _layout(lines: list[str], path: Path) -> tuple[str, int, int]:
@@ -64,11 +69,17 @@ def _layout(lines: list[str], path: Path) -> tuple[str, int, int]:
     return delimiter, above, width
 
 
-def _with_header(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """A first row of nothing but numbers is data, unless it counts the columns or they are years."""
+def _with_header(cells: pd.DataFrame, path: Path, names: set[str]) -> pd.DataFrame:
+    if cells.empty:
+        raise InputError(f"'{path}' is empty.")
     first = cells.iloc[0]
-    numbers = pd.to_numeric(first[first != ""].str.replace(",", "."), errors="coerce")
-    if numbers.notna().all() and not (len(numbers) > 1 and (numbers.diff().dropna() == 1).all()):
+    reading = "names" if names and names <= set(first) else first_row_is(cells)
+    if reading == "unclear":
+        raise InputError(
+            f"row {cells.index[0]} of '{path}' could be a record or the names of the columns. "
+            "Give the file a header whose names are words that do not occur below them."
+        )
+    if reading == "a record":
         return cells.set_axis([f"column {j + 1}" for j in range(cells.shape[1])], axis=1)
     body = cells.iloc[1:]
     if (repeats := (body == first).all(axis=1)).any():

@@ -1,0 +1,119 @@
+"""A table's columns as samples: by their own fields, or by those of a trained model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mmdgen import privacy
+from mmdgen.data.samples import Samples
+from mmdgen.data.sources.columns import MOST_REPLACED, Column, digest, find_records
+from mmdgen.errors import ColumnError, InputError
+from mmdgen.nets.fields import Field
+
+_SMALLEST_NEW_CLASS = 8  # a smaller one is left out of any run, by default
+
+
+class Table:
+    """A DataFrame's columns, and the record that each row belongs to.
+
+    Args:
+        categories: The names of columns whose values are levels, whatever their type.
+    """
+
+    def __init__(self, frame: pd.DataFrame, categories: set[str]) -> None:
+        self.columns = {str(name): Column(frame[name], str(name) in categories) for name in frame}
+        self.records = find_records(list(self.columns.values()))
+        reasons = {name: column.why_left_out(self.records) for name, column in self.columns.items()}
+        self.left_out = {name: reason for name, reason in reasons.items() if reason}
+
+    def own_fields(self, label: str | None) -> list[Field]:
+        """Those of a new model, whose classes are the values of the column ``label``."""
+        privacy.require_enough(self.records, "the table")
+        if label is not None and label not in self.columns:
+            raise InputError(f"there is no column {label!r}. The columns are: {', '.join(list(self.columns)[:50])}.")
+        if label in self.left_out:
+            raise InputError(f"the label column {label!r} is {self.left_out[label]}.")
+        learned = (name for name in self.columns if name not in self.left_out)
+        return [self.columns[name].field(self.records, name == label) for name in learned]
+
+    def samples(self, fields: list[Field]) -> Samples:
+        """The rows as a model with these fields learns them. A row of a class that it lacks gets the label -1."""
+        names = {str(field.name) for field in fields}
+        notes = [reason for name, reason in self.left_out.items() if name not in names]
+        if not (learned := [field for field in fields if not field.is_label]):
+            raise InputError("\n".join(["the table has no column to learn.", *notes]))
+        values = np.stack([self._column(field).numbers_for(field) for field in learned], axis=1)
+        samples = Samples(values, notes=[*self._readings(fields), *notes], name="the table", fields=fields)
+        samples.records, samples.digest = self.records, digest(list(self.columns.values()))
+        samples.new_columns, samples.new_values = self._new_columns(fields), self._new_values(fields)
+        for field in (field for field in fields if field.is_label):
+            column = self._column(field)
+            samples.labels, samples.classes = column.places_in(field), field.level_names
+            if (samples.labels < 0).any():
+                dropped = column.series[samples.labels < 0].astype(str).fillna("(empty)").value_counts()
+                samples.notes.append(privacy.classes_left_out(dropped.to_dict()))
+        return samples
+
+    def unabridged(self, fields: list[Field]) -> Samples:
+        """The rows with nothing replaced or dropped, to score a model with these fields against.
+
+        The model's learned columns come first, then its label, and then those that it lacks. Every category gets two
+        more levels: one for all values that the model lacks, and a last one for a cell that it does not make at all.
+        """
+        new = [self.columns[name].field(self.records) for name in self._new_columns(fields)]
+        widened, columns = [], []
+        for field in (*sorted(fields, key=lambda field: field.is_label), *new):
+            if field.kind == "category":
+                places = self._column(field).places_in(field)
+                columns.append(np.where(places < 0, len(field.levels), places).astype(np.float64))
+                field = replace(field, levels=[*field.levels, "(another value)", "(not made)"], is_label=False)
+            else:
+                columns.append(self._column(field).numbers_for(field))
+            widened.append(field)
+        return Samples(np.stack(columns, axis=1), name="the table", fields=widened, records=self.records)
+
+    def _column(self, field: Field) -> Column:
+        if str(field.name) not in self.columns:
+            raise ColumnError(f"the table has no column {field.name!r}, which the model has.")
+        return self.columns[str(field.name)]
+
+    def _new_columns(self, fields: list[Field]) -> list[str]:
+        known = {*self.left_out, *(str(field.name) for field in fields)}
+        return [name for name in self.columns if name not in known]
+
+    def _new_values(self, fields: list[Field]) -> list[str]:
+        """What categories hold that their fields lack, apart from levels too rare for any model."""
+        found = []
+        for field in (field for field in fields if field.kind == "category"):
+            column = self._column(field)
+            lacking = column.places_in(field) < 0
+            sizes = privacy.support(np.where(lacking, column.codes, -1), self.records, len(column.levels))
+            least = _SMALLEST_NEW_CLASS if field.is_label else privacy.LEAST_RECORDS
+            least = 1 if lacking.mean() > MOST_REPLACED else least
+            found += [
+                f"the value {column.levels[i]!r} in column {field.name!r}" for i in np.flatnonzero(sizes >= least)
+            ]
+            if (lacking & column.empty).sum() >= (least if field.is_label else 1):
+                found.append(f"empty cells in column {field.name!r}")
+        return found
+
+    def _readings(self, fields: list[Field], shown: int = 40) -> list[str]:
+        """A line for each kind of column, which says how they were read."""
+        kinds: dict[str, list[str]] = {}
+        for field in fields:
+            column, known = self._column(field), [level for level in field.levels if level is not None]
+            is_boolean = bool(known) and all(isinstance(level, bool) for level in known)
+            kind = "label" if field.is_label else "boolean" if is_boolean else field.kind
+            details = [f"{len(known)} values"] if known and not is_boolean else []
+            if lacking := len(set(column.levels) - set(known)):
+                details.append(f"{lacking} rare left out")
+            if column.empty.any():
+                details.append(f"{100 * column.empty.mean():.2g}% empty".replace("1e+02", "100"))
+                if not known and not column.empty.all() and not privacy.may_hold(-1 * column.empty, self.records, 1)[0]:
+                    details.append("too few values to learn")
+            kinds.setdefault(kind, []).append(f"{field.name}" + (f" ({', '.join(details)})" if details else ""))
+        return [
+            f"{kind}: {', '.join(names[:shown])}" + (f", and {len(names) - shown} more" if len(names) > shown else "")
+            for kind, names in kinds.items()
+        ]
