@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mmdgen.run.train import train
     from mmdgen.two_sample import two_sample_test
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "Interrupted",

@@ -84,7 +84,7 @@ def _check_field(field: Field, marginal: Marginal | None, classes: list[str]) ->
     )
     _require(all(isinstance(level, str | int | float | None) for level in field.levels), f"{column} has an odd level")
     if marginal is None:
-        _require(classes and set(classes) <= set(field.level_names), f"{column} lacks the levels of the classes")
+        _require(set(classes) <= set(field.level_names), f"{column} lacks the levels of the classes")
         numbers = np.arange(len(field.levels), dtype=float)
     elif field.levels:
         _require(

@@ -131,7 +131,7 @@ class CopyFinder:
     def _chance(self, criterion: _Criterion, among: np.ndarray) -> float:
         """A generous estimate of how often a fresh row would meet a criterion, from rows held out in turn."""
         rows, real = self._in_turn
-        count = max(1, len(np.unique(self.data.samples.records_of(rows[among]))))
+        count = max(1, len(np.unique(self._repeats.first[rows[among]])))
         met = criterion.met_by(real) | (self._repeats.by_nature[rows] & (real.reaches >= criterion.least_reach))
         share = met[among].sum() / max(1, among.sum())
         # Evenly spaced rows never match each other, and yet a fresh one might: in few dimensions, or on a full grid.
@@ -197,11 +197,10 @@ class _Repeats(NamedTuple):
 
 def _find_repeats(values: np.ndarray) -> _Repeats:
     _, first, group, copies = np.unique(row_keys(values), return_index=True, return_inverse=True, return_counts=True)
-    by_nature = copies > np.bincount(copies).argmax()
-    if by_nature.any():
-        by_nature[by_nature] = privacy.expected_matches(values, first[by_nature]) > privacy.NEGLIGIBLE
-    filled = privacy.expected_matches(values, first, copies).sum() / len(values)
-    return _Repeats(first[group], by_nature[group], float(filled))
+    expected, by_nature = privacy.expected_matches(values, first, copies), copies > np.bincount(copies).argmax()
+    if (unclear := by_nature & (expected < privacy.NEGLIGIBLE)).any():  # in a few columns, a number may just be popular
+        by_nature[unclear] = privacy.expected_matches(values, first[unclear]) > 0.01
+    return _Repeats(first[group], by_nature[group], float(expected.sum() / len(values)))
 
 
 def _free_columns(data: DataModule) -> int:

@@ -100,7 +100,7 @@ def _generated_rows(model: Model, data: DataModule, n: int, seed: int) -> np.nda
     made = model.sample(n, seed).cpu().double().numpy()
     columns, label = [made], next((field for field in model.domain.fields if field.is_label), None)
     for field in data.units.fields[made.shape[1] :]:
-        if label and field.name == label.name:
+        if label and model.domain.classes and field.name == label.name:
             names = (name for latents, *_ in model.inputs(n, seed) for name in model.classes_of(latents))
             columns.append(np.array([label.level_names.index(name) for name in names]))
         else:

@@ -45,7 +45,9 @@ class TableDataModule(DataModule):
         return self.configured(label_column=column, conditional=True)
 
     def fitted_to(self, model: Domain) -> Self:
-        return self.configured(fields=model.fields) if model.fields else self
+        # Version 0.2 kept a level for a class that it left out.
+        fields = [each.with_levels(model.classes) if each.is_label and model.classes else each for each in model.fields]
+        return self.configured(fields=fields) if fields else self
 
     def following(self, model: Domain, resuming: bool = False) -> Self:
         if model.fields and not resuming:  # a run that resumes compares its data by their digest
