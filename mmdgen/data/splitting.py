@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mmdgen.data.samples import Samples
 from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
+from mmdgen.privacy import one_row_each
 
 Stream = Callable[[np.ndarray], Iterator[Tensor]]
 
@@ -26,8 +27,11 @@ def split_rows(samples: Samples, stream: Stream) -> tuple[np.ndarray, np.ndarray
     labels = np.zeros(count, int) if samples.labels is None else samples.labels + 1  # 0 is for those left out
     sizes = np.bincount(labels)
     spare = np.select([sizes >= 20, sizes >= 10], [sizes // 2, 1], 0)
-    taken = 0
-    for group in duplicate_groups(samples, order[:quota], stream) if quota else ():
+    # Every record has the same chance, however many rows it has, as the check for copies assumes.
+    taken, candidates = 0, order[np.isin(order, one_row_each(samples.records_of(np.arange(count))))][:quota]
+    for group in duplicate_groups(samples, candidates, stream) if quota else ():
+        if taken == quota:
+            break
         needed = np.bincount(labels[group], minlength=len(sizes))
         if not held[group].any() and (needed <= spare).all() and taken + len(group) <= quota:
             held[group], spare, taken = True, spare - needed, taken + len(group)

@@ -131,7 +131,7 @@ class CopyFinder:
     def _chance(self, criterion: _Criterion, among: np.ndarray) -> float:
         """A generous estimate of how often a fresh row would meet a criterion, from rows held out in turn."""
         rows, real = self._in_turn
-        count = max(1, len(np.unique(self._repeats.first[rows[among]])))
+        count = max(1, len(np.unique(self.nearest.first_equal[rows[among]])))
         met = criterion.met_by(real) | (self._repeats.by_nature[rows] & (real.reaches >= criterion.least_reach))
         share = met[among].sum() / max(1, among.sum())
         # Evenly spaced rows never match each other, and yet a fresh one might: in few dimensions, or on a full grid.
@@ -171,7 +171,7 @@ class CopyFinder:
         """Found by trial: a share of the samples, with a third to spare, is replaced by training samples."""
         rng, count = np.random.default_rng(0), len(matches.rows)
         trained = np.setdiff1d(np.arange(self.nearest.count), held_out, assume_unique=True)
-        trained = trained if self.data.units.is_images else self._repeats.first[trained]  # as a search finds them
+        trained = self.nearest.first_equal[trained]  # as a search finds them
         planted = Matches(rng.choice(trained, count), np.zeros(count), rng.choice(self._in_turn[1].reaches, count))
         order = rng.permutation(count)
         for rate in _RATES:
@@ -185,12 +185,10 @@ class _Repeats(NamedTuple):
     """What equal rows say about chance.
 
     Attributes:
-        first: For each row, the first that equals it.
-        by_nature: Whether it could come up again by chance, and is there more often than most rows are.
+        by_nature: For each row, whether it could come up again by chance, and is there more often than most rows are.
         filled: The share of made-up rows that would be real ones if each column were drawn on its own.
     """
 
-    first: np.ndarray
     by_nature: np.ndarray
     filled: float
 
@@ -200,7 +198,7 @@ def _find_repeats(values: np.ndarray) -> _Repeats:
     expected, by_nature = privacy.expected_matches(values, first, copies), copies > np.bincount(copies).argmax()
     if (unclear := by_nature & (expected < privacy.NEGLIGIBLE)).any():  # in a few columns, a number may just be popular
         by_nature[unclear] = privacy.expected_matches(values, first[unclear]) > 0.01
-    return _Repeats(first[group], by_nature[group], float(expected.sum() / len(values)))
+    return _Repeats(by_nature[group], float(expected.sum() / len(values)))
 
 
 def _free_columns(data: DataModule) -> int:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from mmdgen.data import DataModule
+from mmdgen.data.samples import row_keys
 from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
 from mmdgen.nets.domain import Domain
 
 NEIGHBOUR = 3
-"""A real sample's reach is the distance to its neighbour of this rank, not counting its duplicates."""
+"""A real sample's reach is the distance to its neighbour of this rank, not counting duplicates."""
 
 _SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
 _WIDTH = 64  # wider points are projected to this
@@ -52,6 +53,12 @@ class NearestReal:
         self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1)) or 1.0
         self.duplicate = self.typical * (DUPLICATE if data.units.is_images else 1e-6)
 
+    @functools.cached_property
+    def first_equal(self) -> np.ndarray:
+        """For each row, the first that is exactly equal to it."""
+        _, first, group = np.unique(row_keys(self._all.numpy()), return_index=True, return_inverse=True)
+        return first[group]
+
     def of_samples(self, batches: Iterable[Tensor]) -> Matches:
         """For a model's samples, in the data's units."""
         units = self.data.units
@@ -84,7 +91,7 @@ class NearestReal:
     ) -> tuple[Tensor, Tensor]:
         """The distance and the row of each query's neighbour of some ``rank``.
 
-        Rows count only if they are further than ``beyond``, and not of the query's own record among ``records``.
+        With ``beyond``, only rows further than that count, and equal ones once. With ``records``, a query's own do not.
         """
         views = [queries]
         if self.data.units.is_images:
@@ -93,7 +100,8 @@ class NearestReal:
         for chunk, real in self._chunks(max(64, 2**18 // len(queries))):
             squared = functools.reduce(torch.minimum, (sq_distances(view.flatten(1), real) for view in views))
             if beyond is not None:
-                squared.masked_fill_(squared <= beyond**2, math.inf)
+                repeats = torch.from_numpy(self.first_equal[chunk] != chunk)
+                squared.masked_fill_((squared <= beyond**2) | repeats, math.inf)
             if records is not None:
                 squared.masked_fill_(
                     torch.from_numpy(records[:, None] == self.data.samples.records_of(chunk)), math.inf
