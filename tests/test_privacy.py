@@ -183,11 +183,31 @@ def test_what_names_people_is_left_out_by_its_values(kind, visits):
     assert [field.name for field in TableDataModule(table).samples.fields] == ["town", "age", "salary"]
 
 
-def test_a_persons_visits_count_as_one_record():
-    rng, who = np.random.default_rng(0), np.arange(800) % 100
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("x", lambda i: f"+447700900{101 + 7 * i}"),
+        ("x", lambda i: f"41111111111111{i:02d}"),
+        ("x", lambda i: f"{'ABCDEFGHIJKL'[i]}. MacLeod"),
+        ("x", lambda i: f"{20 + i} Rahimi Road"),
+        ("patient_name", lambda i: f"Xo Q{'abcdefghijkl'[i]}u"),
+    ],
+)
+def test_a_dozen_people_in_a_file_are_left_out_too(name, text):
+    staff(240, np.random.default_rng(0)).assign(**{name: [text(i % 12) for i in range(240)]}).to_csv(
+        "t.csv", index=False
+    )
+    assert [field.name for field in TableDataModule("t.csv").samples.fields] == ["town", "age", "salary"]
+
+
+@pytest.mark.parametrize("people", [15, 100])
+def test_a_persons_visits_count_as_one_record(people):
+    rng, who = np.random.default_rng(0), np.arange(800) % people
     salary = rng.lognormal(10, 1, 100).round(2)
     table = staff(800, rng).assign(salary=salary[who], dx=np.where(who < 2, "Leprosy", "cold"), patient=who + 500)
     table = table.assign(contact=[PEOPLE["emails"](i) for i in who], phone_number=[f"555-01{i:02d}" for i in who])
+    table = table.rename(columns={"patient": "patient_id"} if people < 20 else {})
+    assert f"800 rows make {people} records" in TableDataModule(table).samples.notes[-1]
     text, _, model = shared(table)
     assert list(model.sample_table(1)) == ["town", "age", "salary", "dx"]
     assert not any(word in text for word in ("Leprosy", "example.org", "555-01"))
@@ -205,12 +225,16 @@ def test_an_address_among_other_levels_is_not_kept_and_ordinary_categories_are()
             "zip": rng.choice([f"0{n}" for n in range(2100, 2160)], 3000),
             "store": rng.choice([f"Store {n}" for n in range(30)], 3000),
             "band": rng.choice(["100-200", "200-1000", "1000-10000"], 3000),
+            "drink": rng.choice(["Coke", "Dr Pepper", "Fanta"], 3000),
+            "brand": rng.choice(["Ralph Lauren", "Hugo Boss", "Nike", "Puma", "Gap"], 3000),
+            "cost_per_patient": rng.integers(500, size=3000),
             "day": 20240100 + rng.integers(1, 29, 3000),
         }
     )
     fields = TableDataModule(table).samples.fields
     assert [field.name for field in fields] == list(table)
     assert fields[0].levels == ["letter", "none", "post"]
+    assert "Dr Pepper" in fields[list(table).index("drink")].levels
 
 
 def body(rows):
@@ -230,7 +254,7 @@ def patient(rng, i):
         ("Leprosy,Oslo,48213", patient, "unclear"),
         ("Leprosy,Tinyhamlet,48213", patient, "unclear"),
         ("cold,Oslo,withheld", patient, "unclear"),
-        ("cold,Oslo", lambda rng, i: patient(rng, i).rpartition(",")[0], "a record"),
+        ("cold,Oslo", lambda rng, i: patient(rng, i).rpartition(",")[0], "unclear"),
         ("dx,town,salary", patient, "names"),
         ("dx,town", lambda rng, i: patient(rng, i).rpartition(",")[0], "names"),
         ("town,1990,2000,2010", lambda rng, i: "Oslo," + ",".join(f"{x:.2f}" for x in rng.random(3)), "names"),

@@ -261,3 +261,11 @@ def test_a_run_folder_named_after_its_data_set_does_not_hide_it(workdir):
     for hidden in (workdir / "cifar10").glob(".*"):  # as in a copy, or a run of version 0.1
         hidden.unlink()
     assert open_source("cifar10")._folder is None
+
+
+def test_a_signal_in_the_last_step_lets_the_run_finish_and_then_reaches_the_caller(workdir):
+    from mmdgen import Interrupted, load, train
+
+    with pytest.raises(Interrupted, match="after the run had finished"):
+        train("ring", steps=2, trainer={"callbacks": [Interrupt(2)]}, progress=False)
+    assert load("runs/ring").sample(1).shape == (1, 2)

@@ -176,3 +176,28 @@ def test_data_frames_that_do_not_match_are_refused_by_column(change, message):
     table = people(np.random.default_rng(0), 9)
     with pytest.raises(InputError, match=message):
         two_sample_test(table, change(table))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda t: t.age.where(t.index % 16 > 0), lambda t: t.town.mask(t.index % 20 == 0, "Quito")],
+    ids=["age", "town"],
+)
+def test_a_few_new_empty_cells_or_rows_of_a_new_level_are_seen(change):
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        x, y = people(rng, 400), people(rng, 400)
+        result = two_sample_test(x, y.assign(**{change(y).name: change}), permutations=199, seed=seed)
+        assert (result.p_value <= 0.01, next(iter(result.columns))) == (True, change(y).name)
+
+
+def test_dates_and_numbers_that_were_left_as_text_are_compared_by_their_order():
+    days = pd.date_range("2000-01-01", periods=400).strftime("%Y-%m-%d")
+    table = pd.DataFrame({"day": days, "size": ["?", *map(str, np.arange(399) / 7)], "tags": [[1]] * 400})
+    assert two_sample_test(table[:200], table[200:], permutations=99).columns == {"day": 0.01, "size": 0.01, "tags": 1}
+
+
+def test_values_do_not_differ_from_themselves_in_float32():
+    prices = np.random.default_rng(0).choice([0.99, 1.69, 2.09], (300, 2))
+    for form in (np.array, pd.DataFrame):
+        assert two_sample_test(form(prices), form(prices.astype(np.float32)), permutations=99).p_value == 1

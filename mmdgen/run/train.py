@@ -59,7 +59,10 @@ def run_training(settings: Mapping[str, Any], started: float | None = None, prog
         started = time.monotonic() if started is None else started
         plan = make_plan(settings)
         plan.check_folder()
-        return _Run(plan, signals, progress).complete(started)
+        model = _Run(plan, signals, progress).complete(started)
+    if signals.received:  # too late to stop this run, but the caller must not go on to the next
+        raise Interrupted(signals.received, "after the run had finished")
+    return model
 
 
 class _Run:

@@ -115,7 +115,8 @@ def _default_test(rows: Pool, in_x: Tensor, shuffled: Tensor) -> TwoSampleResult
 
     by_kernel, rounding, row_sums = unbiased_mmd2(values, len(bandwidths), in_x, torch.float32)
     by_column = column_differences(list(rows.columns.values()), in_x)
-    kernels, columns = surprise(by_kernel, rounding), surprise(by_column, 1e-9 * by_column.amax(1))
+    kernels = surprise(by_kernel, rounding)
+    columns = torch.logaddexp(*(surprise(each, 1e-9 * each.amax(1)) for each in by_column)) - math.log(2)
     both = kernels + surprise(density_gaps(row_sums, in_x), 1e-9 * row_sums.sqrt().sum(1))
     families = kernels, both - both.log1p(), columns  # the second is Fisher's rule for two p-values
     # The weighted harmonic mean of all the p-values, which is itself compared over the labellings.

@@ -1,6 +1,7 @@
 """Two samples as one pool of rows. Nothing here looks at which sample a row is from, so the test keeps its level."""
 
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +40,14 @@ def pool(x: Any, y: Any) -> Pool:
     frames = ["pandas" in sys.modules and isinstance(sample, sys.modules["pandas"].DataFrame) for sample in (x, y)]
     if all(frames):
         return _pool_frames(x, y)
+    is_single = {str(getattr(sample, "dtype", "")).removeprefix("torch.") for sample in (x, y)} == {
+        "float32",
+        "float64",
+    }
     x, y = as_samples(x, y)
     _check_shapes(x, y)
     points = torch.cat([x, y]).detach()
+    points = points.float() if is_single else points  # or rounding alone would tell equal values apart
     if not points.isfinite().all():
         raise InputError("the samples hold NaN or infinity. If NaN stands for an empty cell, give two DataFrames.")
     columns = dict(enumerate(points.cpu().numpy().T))
@@ -82,15 +88,30 @@ def _pooled_column(x: "pd.Series", y: "pd.Series") -> np.ndarray:
     if len(kinds := {x_kind, y_kind} - {"empty"}) > 1:
         raise InputError(f"column {x.name!r} holds {x_kind} in one sample and {y_kind} in the other. Give it one type.")
     if kinds == {"categories"}:
-        codes = pd.factorize(np.concatenate([x.to_numpy(object), y.to_numpy(object)]))[0] + 1  # 0 is the empty cell
-        counts = np.bincount(codes)
-        # Levels of equal count stay or go together, or their order of appearance would tell of the samples.
-        least = np.sort(counts)[-_MOST_LEVELS - 1] + 1 if len(counts) > _MOST_LEVELS else 0
-        return np.unique(np.where(counts[codes] >= least, codes, -1), return_inverse=True)[1]
+        return _pooled_categories(pd.Series(np.concatenate([x.to_numpy(object), y.to_numpy(object)]), dtype=object))
     numbers = np.concatenate([x_numbers, y_numbers])
+    if "float32" in (str(x.dtype).lower(), str(y.dtype).lower()):  # or rounding alone would tell equal values apart
+        numbers = numbers.astype(np.float32).astype(np.float64)
     if np.isinf(numbers).any():
         raise InputError(f"column {x.name!r} holds infinity. Drop such rows, or empty those cells.")
     return numbers
+
+
+def _pooled_categories(cells: "pd.Series") -> np.ndarray:
+    """Levels as integers. If most cells have a rare one, as text that holds numbers or dates does, their order."""
+    import pandas as pd
+
+    cells = cells.map(lambda cell: cell if isinstance(cell, Hashable) else str(cell))
+    codes = pd.factorize(cells)[0] + 1  # 0 is the empty cell
+    counts = np.bincount(codes)
+    # Levels of equal count stay or go together, or their order of appearance would tell of the samples.
+    least = max(2, np.sort(counts)[-_MOST_LEVELS - 1] + 1) if len(counts) > _MOST_LEVELS else 0
+    rare = (counts[codes] < least) & (codes > 0)
+    if rare.sum() <= (codes > 0).sum() / 2:
+        return np.unique(np.where(rare, -1, codes), return_inverse=True)[1]
+    texts = cells.astype(str).where(codes > 0)
+    numbers = pd.to_numeric(texts, errors="coerce")
+    return (numbers if numbers.count() >= 0.8 * texts.count() else texts).rank().to_numpy(np.float64)
 
 
 def _as_numbers(column: "pd.Series") -> tuple[str, np.ndarray]:

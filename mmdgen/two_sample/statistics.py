@@ -64,11 +64,12 @@ def density_gaps(row_sums: Tensor, in_x: Tensor) -> Tensor:
 
 
 def column_differences(columns: list[np.ndarray], in_x: Tensor) -> Tensor:
-    """For each column alone, a statistic ``(columns, labellings)`` that depends on no units.
+    """For each column alone, two statistics ``(2, columns, labellings)`` that depend on no units.
 
-    It adds up the squared gaps, each over its variance, between the samples' shares of some sets of rows. For a
+    The first adds up the squared gaps, each over its variance, between the samples' shares of some sets of rows. For a
     category those are its levels, which gives chi-squared. For numbers they are the empty cells, and the rows below
-    each of some quantiles, which gives the Anderson-Darling statistic on a grid.
+    each of some quantiles, which gives the Anderson-Darling statistic on a grid. The second is the largest of those
+    gaps, which sees a new level or new empty cells in a few rows.
     """
     count, share, found = len(in_x), in_x[:, 0].double().mean(), []
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
@@ -78,8 +79,8 @@ def column_differences(columns: list[np.ndarray], in_x: Tensor) -> Tensor:
         from_x = sum((some.float() @ labels.float()).double() for some, labels in parts)  # whole numbers, so exact
         sizes = members.sum(1, keepdim=True).double()
         gaps = (from_x - share * sizes).square() / (sizes * (count - sizes)).clamp_min(1)
-        found += [part.sum(0) for part in gaps.split([len(each) for each in sets])]
-    return torch.stack(found)
+        found += [torch.stack([part.sum(0), part.amax(0)]) for part in gaps.split([len(each) for each in sets])]
+    return torch.stack(found, dim=1)
 
 
 def _sets(column: np.ndarray) -> np.ndarray:

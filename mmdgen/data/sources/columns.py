@@ -69,7 +69,7 @@ class Column:
         if self.identifier:
             return f"left out, as it identifies rows: {name} ({self.identifier.reason})"
         if self.levels and (~self.storable(records)[self.codes[~self.empty]]).mean() > MOST_REPLACED:
-            reason = f"many of its {len(self.levels):,} values are in under {privacy.LEAST_RECORDS} different rows"
+            reason = f"many cells have a value that under {privacy.LEAST_RECORDS} records share"
             return f"left out, as it identifies rows: {name} ({reason})"
         return None
 
@@ -112,18 +112,21 @@ class Column:
         return self.numbers
 
 
-def find_records(columns: list[Column]) -> np.ndarray:
-    """Each row's record: its person, if a column names people who recur, or else the row with its duplicates."""
-    described = [np.nan_to_num(column.numbers, nan=np.nan) for column in columns if not column.identifier]
+def people_column(columns: list[Column]) -> Column | None:
+    """The column that tells most people apart, if some of them have several rows and there are enough of them."""
+    named = [column for column in columns if column.identifier and column.identifier.names_people]
+    column = max(named, key=lambda column: column.series.nunique(), default=None)
+    return column if column and privacy.LEAST_RECORDS <= column.series.nunique() < column.series.count() else None
+
+
+def find_records(columns: list[Column], people: Column | None) -> np.ndarray:
+    """Each row's record: its person among the ``people``, or else the row with its duplicates."""
+    described = [np.where(column.empty, np.nan, column.numbers) for column in columns if not column.identifier]
     values = np.stack(described or [np.arange(len(columns[0].series), dtype=float)], axis=1)
     records = privacy.find_records(values, row_keys(values))
-    named = [
-        pd.factorize(column.numbers)[0] for column in columns if column.identifier and column.identifier.names_people
-    ]
-    people = max(named, key=np.max, default=None)
-    if people is None or not identifiers.FEW_VALUES <= people.max() < (people >= 0).sum() - 1:
+    if people is None:
         return records
-    return np.unique(np.where(people >= 0, people, -1 - records), return_inverse=True)[1]
+    return np.unique(np.where(people.empty, -1 - records, pd.factorize(people.numbers)[0]), return_inverse=True)[1]
 
 
 def digest(columns: list[Column]) -> str:

@@ -25,7 +25,7 @@ def first_row_is(cells: pd.DataFrame) -> Literal["names", "a record", "unclear"]
     if not for_a_record:
         return "names"
     if not count["name"]:
-        return "unclear" if count["text"] else "a record"
+        return "unclear" if count["text"] or count["recurs"] == for_a_record else "a record"
     return "unclear" if for_a_record > count["name"] or count["recurs"] >= count["name"] else "names"
 
 

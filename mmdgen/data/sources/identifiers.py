@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-FEW_VALUES = 20
-"""A column with no more values than this identifies nobody by its name or by the form of its codes."""
+_FEW_VALUES = 20  # a column with no more is an identifier only on plain evidence that it names people
+_FEW_ANSWERS = 5  # a column called ``phone`` with no more values says which kind, and not which number
 
 _OF_ROWS = {"id", "uuid", "guid", "key", "index", "name", "serial"}
 _OF_PEOPLE = {"surname", "firstname", "lastname", "fullname", "username", "email", "mail", "phone", "telephone", "tel"}
 _OF_PEOPLE |= {"mobile", "ssn", "iban", "passport", "address", "mrn"}
 _PEOPLE = {"patient", "customer", "client", "user", "member", "employee", "student", "subject", "participant", "person"}
 _PEOPLE |= {"respondent", "contact", "owner", "author", "driver", "doctor", "passenger", "applicant", "account"}
+_PEOPLE |= {"individual", "household", "worker", "pupil", "guest", "donor"}
 _NUMBERING = {"no", "nr", "num", "number"}
 
 _LONGEST = 200  # characters of a text that are looked at
@@ -25,7 +26,12 @@ _CONTACT = re.compile(
     """,
     re.VERBOSE,
 )
-_TITLED = re.compile(r"\b(?:Mr|Mrs|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\b\.? \w")
+_ADDRESSED = re.compile(
+    r"""\b(?:Mr|Mrs|Ms|Miss|Dr|Prof|Herr|Frau|Mme)\b\.?[ ]\w | ^(?:[A-Z]\.[ ]?){1,3}[A-Z][a-z]  # a title, or initials
+    | ^\d{1,5}\w?,?[ ]\w.*\b(?:Road|Rd|Street|St|Avenue|Ave|Lane|Ln|Drive|Way|Close|Court|Boulevard|Blvd)\b
+    """,
+    re.VERBOSE,
+)
 _WORD = re.compile(r"[^\W\d_]+")
 _GIVEN_NAMES = frozenset(
     """aaron abdul adam adrian ahmed aisha alan albert alejandro alex alexander alexandra ali alice amanda amelia amy
@@ -46,8 +52,19 @@ _GIVEN_NAMES = frozenset(
     stefan stephanie stephen steve steven susan sven tatiana teresa thomas tim timothy tom tomas tyler victor vincent
     walter wei william yuki yusuf zoe""".split()  # noqa: SIM905
 )
-_OF_PLACES = {"san", "santa", "são", "saint", "st", "fort", "port", "lake", "new", "north", "south", "east", "west"}
-_OF_PLACES |= {"street", "road", "avenue", "park", "city", "county", "college", "university", "school", "hospital"}
+_NOT_IN_NAMES = {"san", "santa", "são", "saint", "st", "fort", "port", "lake", "new", "north", "south", "east", "west"}
+_NOT_IN_NAMES |= {"street", "road", "avenue", "park", "city", "county", "college", "university", "school", "hospital"}
+_NOT_IN_NAMES |= {
+    "airport",
+    "station",
+    "manager",
+    "engineer",
+    "analyst",
+    "director",
+    "assistant",
+    "officer",
+    "specialist",
+}
 
 
 class Identifier(NamedTuple):
@@ -58,22 +75,22 @@ class Identifier(NamedTuple):
 
 
 def is_personal(text: str) -> bool:
-    """Whether a text, by its form alone, reaches or names one person. It is never stored, however often it occurs."""
-    return bool(_CONTACT.search(text[:_LONGEST]) or _TITLED.search(text[:_LONGEST]))
+    """Whether a text, by its form alone, reaches one person. It is never stored, however often it occurs."""
+    return bool(_CONTACT.search(text[:_LONGEST]))
 
 
 def of_texts(name: object, texts: list[str], rows: int) -> Identifier | None:
     """What a column identifies, given its different ``texts`` and how many ``rows`` have one."""
     some = [text[:_LONGEST] for text in texts[:: max(1, len(texts) // 500)]]
-    if sum(map(is_personal, some)) >= max(len(some) / 2, 1):
+    if sum(is_personal(text) or (len(some) > 2 and bool(_ADDRESSED.search(text))) for text in some) >= len(some) / 2:
         return Identifier("addresses, numbers or titles of people", True)
     if _are_names(some):
         return Identifier("people's names", True)
     if by_name := _by_name(name, len(texts), rows, is_text=True):
         return by_name
-    if len(texts) > FEW_VALUES and _are_serial_codes(some):
-        return Identifier("serial codes", bool(_PEOPLE & set(_words(some[0]))) or len(texts) > 2 * FEW_VALUES)
-    if len(texts) > FEW_VALUES and np.mean([len(text.split()) for text in some]) > 5:
+    if len(texts) > _FEW_VALUES and _are_serial_codes(some):
+        return Identifier("serial codes", bool(_PEOPLE & set(_words(some[0]))) or len(texts) > 2 * _FEW_VALUES)
+    if len(texts) > _FEW_VALUES and np.mean([len(text.split()) for text in some]) > 5:
         return Identifier("free text")
     return None
 
@@ -90,7 +107,8 @@ def of_numbers(name: object, values: pd.Series) -> Identifier | None:
         numbered = high - low < 3 * count or values.is_monotonic_increasing or (of_one_length and count >= 50)
         return Identifier("a number for each row") if numbered else None
     is_time = (low >= 19e6 and high < 21e6) or any(low >= 6e8 * unit and high < 2.2e9 * unit for unit in (1, 1e3, 1e6))
-    if of_one_length and count > FEW_VALUES and count <= len(values) / 2 and not is_time and (values % 10 > 0).any():
+    are_long = (of_one_length and count > _FEW_VALUES) or (low >= 1e9 and high < 1000 * low and count > 1)
+    if are_long and count <= len(values) / 2 and not is_time and (values % 10 > 0).any():
         return Identifier("long numbers that recur, as a telephone's do", True)
     return None
 
@@ -100,30 +118,34 @@ def _words(text: object) -> list[str]:
 
 
 def _by_name(name: object, count: int, rows: int, is_text: bool) -> Identifier | None:
-    if count <= min(FEW_VALUES, rows / 2):
-        return None
     before, last = ["", "", *_words(name)][-2:]
-    personal = _OF_PEOPLE | _PEOPLE
-    if last in _NUMBERING and before in personal:
-        last = before
-    of_people = last in _OF_PEOPLE or (last in _PEOPLE and count > FEW_VALUES)
-    of_rows = last in _OF_ROWS and (is_text or last != "index" or count == rows)
-    if of_people or of_rows or (last in _NUMBERING and count == rows):
-        return Identifier("its name is that of an identifier", of_people or before in {*personal, "last", "full"})
+    of_whom = before in _OF_PEOPLE | _PEOPLE | {"first", "last", "full"}
+    is_plain = is_text or not before or of_whom  # but not minutes_on_phone, or cost_per_patient
+    if count > _FEW_ANSWERS and ((last in _OF_PEOPLE and is_text) or (of_whom and last in _OF_ROWS | _NUMBERING)):
+        return Identifier("its name is that of an identifier", True)
+    if count > _FEW_VALUES and last in _OF_PEOPLE | _PEOPLE and is_plain:
+        return Identifier("its name is that of an identifier", True)
+    of_rows = last in _OF_ROWS | _OF_PEOPLE and (is_text or last != "index" or count == rows)
+    if count > min(_FEW_VALUES, rows / 2) and (of_rows or (last in _NUMBERING and count == rows)):
+        return Identifier("its name is that of an identifier")
     return None
 
 
 def _are_names(texts: list[str]) -> bool:
     """Many begin or end with a common given name; or there are many, and nearly all are two capitalised words."""
     words = [_WORD.findall(text.lower()) for text in texts]
-    given = [len(each) for each in words if 1 <= len(each) <= 4 and _GIVEN_NAMES & {*each} and not _OF_PLACES & {*each}]
+    given = [
+        len(each) for each in words if 1 <= len(each) <= 4 and _GIVEN_NAMES & {*each} and not _NOT_IN_NAMES & {*each}
+    ]
     full_names = sum(length > 1 for length in given)
-    if full_names >= max(2, (0.15 if len(texts) > FEW_VALUES else 0.4) * len(texts)):
+    if full_names >= max(2, (0.15 if len(texts) > _FEW_VALUES else 0.5) * len(texts)):
         return True
-    if len(given) >= max(4, (0.25 if len(texts) > FEW_VALUES else 0.75) * len(texts)):
+    if len(given) >= max(4, (0.25 if len(texts) > _FEW_VALUES else 0.75) * len(texts)):
         return True
-    two_words = sum(len(each) == 2 and text.istitle() and not _OF_PLACES & {*each} for text, each in zip(texts, words))
-    return len(texts) > 2 * FEW_VALUES and two_words >= 0.9 * len(texts)
+    two_words = sum(
+        len(each) == 2 and text.istitle() and not _NOT_IN_NAMES & {*each} for text, each in zip(texts, words)
+    )
+    return len(texts) > 2 * _FEW_VALUES and two_words >= 0.9 * len(texts)
 
 
 def _are_serial_codes(texts: list[str]) -> bool:
@@ -132,7 +154,7 @@ def _are_serial_codes(texts: list[str]) -> bool:
     stems = pd.Series([match[1] for match in counted if match], dtype=object).value_counts()
     if len(stems) and stems.iloc[0] >= 0.9 * len(texts):
         padded = all(len(match[2]) >= 3 for match in counted if match)
-        return padded or len(texts) > 3 * FEW_VALUES or bool(_PEOPLE & set(_words(stems.index[0])))
+        return padded or len(texts) > 3 * _FEW_VALUES or bool(_PEOPLE & set(_words(stems.index[0])))
     coded = [text for text in texts if re.fullmatch(r"[A-Za-z\d_-]{6,}", text) and len(re.findall(r"\d", text)) >= 2]
     is_period = any(re.match(r"(19|20)\d\d[-_A-Z]|\d{1,3}-\d{1,3}$", text) for text in coded[:1])
     return len(coded) >= 0.8 * len(texts) and not is_period

@@ -7,8 +7,8 @@ import pandas as pd
 
 from mmdgen import privacy
 from mmdgen.data.samples import Samples
-from mmdgen.data.sources.columns import MOST_REPLACED, Column, digest, find_records
-from mmdgen.errors import ColumnError, InputError
+from mmdgen.data.sources.columns import MOST_REPLACED, Column, digest, find_records, people_column
+from mmdgen.errors import ColumnError, InputError, counted
 from mmdgen.nets.fields import Field
 
 _SMALLEST_NEW_CLASS = 8  # a smaller one is left out of any run, by default
@@ -23,7 +23,8 @@ class Table:
 
     def __init__(self, frame: pd.DataFrame, categories: set[str]) -> None:
         self.columns = {str(name): Column(frame[name], str(name) in categories) for name in frame}
-        self.records = find_records(list(self.columns.values()))
+        self.people = people_column(list(self.columns.values()))
+        self.records = find_records(list(self.columns.values()), self.people)
         reasons = {name: column.why_left_out(self.records) for name, column in self.columns.items()}
         self.left_out = {name: reason for name, reason in reasons.items() if reason}
 
@@ -47,6 +48,11 @@ class Table:
         samples = Samples(values, notes=[*self._readings(fields), *notes], name="the table", fields=fields)
         samples.records, samples.digest = self.records, digest(list(self.columns.values()))
         samples.new_columns, samples.new_values = self._new_columns(fields), self._new_values(fields)
+        if (count := int(self.records.max()) + 1) < len(values):
+            same = f"one person's rows, by {self.people.name}," if self.people else "duplicates"
+            samples.notes.append(f"{len(values):,} rows make {counted(count, 'record')}, as {same} count once")
+        if lacking := [*(f"the column {name!r}" for name in samples.new_columns), *samples.new_values]:
+            samples.notes.append(f"the model lacks {'; '.join(lacking[:10])}")
         for field in (field for field in fields if field.is_label):
             column = self._column(field)
             samples.labels, samples.classes = column.places_in(field), field.level_names
@@ -105,9 +111,9 @@ class Table:
             column, known = self._column(field), [level for level in field.levels if level is not None]
             is_boolean = bool(known) and all(isinstance(level, bool) for level in known)
             kind = "label" if field.is_label else "boolean" if is_boolean else field.kind
-            details = [f"{len(known)} values"] if known and not is_boolean else []
+            details = [counted(len(known), "value")] if known and not is_boolean else []
             if lacking := len(set(column.levels) - set(known)):
-                details.append(f"{lacking} rare left out")
+                details.append(f"{lacking} left out")
             if column.empty.any():
                 details.append(f"{100 * column.empty.mean():.2g}% empty".replace("1e+02", "100"))
                 if not known and not column.empty.all() and not privacy.may_hold(-1 * column.empty, self.records, 1)[0]:

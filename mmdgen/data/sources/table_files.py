@@ -83,7 +83,9 @@ def _with_header(cells: pd.DataFrame, path: Path, names: set[str]) -> pd.DataFra
         return cells.set_axis([f"column {j + 1}" for j in range(cells.shape[1])], axis=1)
     body = cells.iloc[1:]
     if (repeats := (body == first).all(axis=1)).any():
-        raise InputError(f"'{path}' repeats its header in row {repeats.idxmax()}. Remove that row.")
+        raise InputError(
+            f"'{path}' repeats its header in row {repeats.idxmax()}. Remove that row, or add a header if it has none."
+        )
     if len(body) > 2 and (problem := _footer(body)):
         raise InputError(f"row {body.index[-1]} of '{path}' looks like {problem}, not like data. Remove that row.")
     return body.set_axis(first.tolist(), axis=1)
