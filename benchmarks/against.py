@@ -98,7 +98,7 @@ def cases() -> Iterator[tuple[str, float]]:
         )
     x, y = (cloud[0] for cloud in clouds(1, 1000, 8, "cpu"))
     yield "1,000 permutations of 1,000 + 1,000 points, one kernel", permutation_test(x, y, Gaussian(BANDWIDTH))
-    yield "the same with the default's six, against a loop with one", permutation_test(x, y, None)
+    yield "the same with the default test, against a loop with one", permutation_test(x, y, None)
 
 
 def measure(root: Path) -> dict[str, float]:

@@ -145,6 +145,7 @@ def test_the_presets_batch_and_the_cache_fit_a_small_gpu_and_the_users_batch_sta
         return module.batch_size, data.batch_size
 
     assert batches() == (128, 512)
+    assert batches(real_batch_size=1024) == (128, 1024)
     assert batches(batch_size=256) == (256, 1024)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=24e9))
     assert batches() == (256, 1024)

@@ -52,7 +52,7 @@ def assemble(plan: Plan) -> tuple[DataModule, FlowModule, Any]:
         module = FlowModule(start or recipe.build(data.domain), flow, chosen.encoders, **options)
         # Other networks may not run before they have been fitted to the data.
         ours = all(type(part).__module__.startswith("mmdgen.") for part in (module.generator, *chosen.encoders))
-        if plan.batch_may_shrink and plan.device.type == "cuda" and data.units.is_images and ours:
+        if "batch_size" in plan.preset_batches and plan.device.type == "cuda" and data.units.is_images and ours:
             data = _fitting_the_gpu(plan, data, module, trainers.layout(chosen.trainer)[2])
         return data, module, chosen
 
@@ -73,7 +73,10 @@ def _fitting_the_gpu(plan: Plan, data: DataModule, module: FlowModule, ranks: in
     halvings = memory.halvings_to_fit(module.batch_size, each, total * max(1, ranks), 2 * data.problems_per_step)
     plain = plan.settings.plain
     plain["batch_size"] = module.draws.batch_size = module.batch_size >> halvings
-    plain["real_batch_size"] = max(data.batch_size >> halvings, min(data.batch_size, module.batch_size))
+    if "real_batch_size" in plan.preset_batches:
+        plain["real_batch_size"] = max(1, data.batch_size >> halvings)
+    if halvings:
+        data.samples.notes = [*data.samples.notes, f"batch_size is {module.batch_size}, so that a step fits this GPU"]
     return data.configured(batch_size=plain["real_batch_size"])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mmdgen.errors import InputError
-from mmdgen.files import PARTIAL, private_folder, write_text
+from mmdgen.files import PARTIAL, write_text
 from mmdgen.formats.config import config_text, is_whole, read_config
 from mmdgen.resources import RUN_MARK, is_run_folder
 from mmdgen.run.card import write_ignore_list
@@ -79,9 +79,10 @@ class RunFolder:
     def protect(self) -> None:
         """Keep the training state and the plots of real rows from other users, and out of git and of uploads."""
         write_ignore_list(self.path)
-        private_folder(self.samples)
-        for path in filter(Path.exists, (self.checkpoint, self.path / "tensorboard")):
-            path.chmod(0o700 if path.is_dir() else 0o600)
+        self.samples.mkdir(0o700, exist_ok=True)
+        for path in filter(Path.exists, (self.checkpoint, self.samples, self.path / "tensorboard")):
+            with contextlib.suppress(PermissionError):  # some file systems have no permissions to change
+                path.chmod(0o700 if path.is_dir() else 0o600)
 
     def _is_ours(self) -> bool:
         if not is_run_folder({file.name for file in self.path.iterdir()}):

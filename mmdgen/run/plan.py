@@ -36,7 +36,7 @@ class Plan:
         stored: The settings of the run that the folder holds, if it holds one.
         checkpoint: That run's.
         gpu: The one that this process would use.
-        batch_may_shrink: Whether the sizes of the batches are a preset's, and not the user's or a stored run's.
+        preset_batches: The names of the batch sizes that are a preset's, and not the user's or a stored run's.
     """
 
     name: str
@@ -47,7 +47,7 @@ class Plan:
     stored: dict[str, Any] | None
     checkpoint: dict[str, Any] | None
     gpu: str = "cuda"
-    batch_may_shrink: bool = False
+    preset_batches: tuple[str, ...] = ()
 
     @property
     def steps_done(self) -> int:
@@ -130,7 +130,8 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
             steps = math.ceil(plain["most_passes"] * len(data.samples.values) / plain["batch_size"])
             plain["steps"] = min(plain["steps"], steps)
         gpu = own_gpu(request.gpus) if device.index is None else str(device)
-        return Plan(name, data, folder, device, resolved, None, None, gpu, not request.gives("batch_size"))
+        batches = tuple(key for key in ("batch_size", "real_batch_size") if not request.gives(key))
+        return Plan(name, data, folder, device, resolved, None, None, gpu, batches)
 
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
     for_points = checkpoint is not None and len(checkpoint["mmdgen"]["header"]["domain"]["shape"]) == 1

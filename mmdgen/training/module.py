@@ -21,7 +21,7 @@ from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.formats.checkpoint import upgrade
 from mmdgen.formats.versions import CHECKPOINT_VERSION
-from mmdgen.nets import Model, Pixels
+from mmdgen.nets import Model, Pixels, TableNet
 from mmdgen.nets.domain import Domain
 from mmdgen.nets.model import generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
@@ -297,7 +297,8 @@ class FlowModule(lightning.LightningModule):
         resumed, self._stored_partition = bool(self._stored_partition), {}
         if not resumed and not self._feed.domain.condition_mean:
             preparation.fit_generator(self._feed, self.generator)
-        if self.domain and not self.domain.least_records:  # its levels and its weights are still there
+        inherits = self.domain and (self.domain.fields or isinstance(self.generator, TableNet))  # levels, or copulas
+        if self.domain and inherits and not self.domain.least_records:
             self._feed.domain = dataclasses.replace(self._feed.domain, least_records=0)
         self.domain = self.domain if resumed and isinstance(data, loaders.FirstBatch) else self._feed.domain
         self._forget_model()
