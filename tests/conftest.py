@@ -18,6 +18,13 @@ def workdir(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_plots(monkeypatch):
+    """Spares a run on rows its reports' plots and classifier, which are most of a short one."""
+    monkeypatch.setattr("mmdgen.run.monitor.table_picture", lambda *_: Image.new("RGB", (1, 1)))
+    monkeypatch.setattr("mmdgen.run.monitor.classifier_auc", lambda *_: None)
+
+
+@pytest.fixture
 def hub(monkeypatch):
     """Stands in for the model hub, until it is switched off."""
     from hub import fetch

@@ -185,6 +185,14 @@ def test_repeated_rows_stay_on_one_side_and_excuse_nothing(repeated):
     assert mmdgen.evaluate(Model(Shelf(trained, trained), data.domain), data)["copying"]["found"]
 
 
+def test_a_generator_that_has_collapsed_near_a_point_by_chance_is_not_accused():
+    data = ArrayDataModule(np.random.default_rng(0).standard_normal((300, 2)))
+    finder, blobs = CopyFinder(data), 0.7 * torch.randn(40, 4, 1, 2) + 0.003 * torch.randn(40, 4, 100, 2)
+    found = [finder.examine(Model(Shelf(*[each.flatten(0, 1)] * 2), data.domain)) for each in blobs]
+    assert any(each.copies > each.samples / 5 for each in found)
+    assert not any(each.is_copying for each in found)
+
+
 def test_a_run_says_when_it_could_not_have_seen_any_copying(capsys):
     mmdgen.train(np.random.default_rng(0).integers(3, size=(500, 2)), steps=1)
     assert "fresh rows would repeat these too, so no copying could have shown" in capsys.readouterr().out

@@ -11,11 +11,18 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 import mmdgen
 from mmdgen.errors import DownloadError
 from mmdgen.nets import Timm, hub
+
+
+def point_at(port, monkeypatch):
+    url = f"http://127.0.0.1:{port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+    for module in (constants, file_download):  # older clients keep a copy in the second
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", url, raising=False)
+    assert huggingface_hub.hf_hub_url("owner/name", "file").startswith("http://127.0.0.1:")
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refused", "silent"])
@@ -28,8 +35,7 @@ def test_a_hub_out_of_reach_is_not_retried(listens, monkeypatch, tmp_path):
         server.bind(("127.0.0.1", 0))
         if listens:
             server.listen()
-        url = f"http://127.0.0.1:{server.getsockname()[1]}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
+        point_at(server.getsockname()[1], monkeypatch)
         with pytest.raises(DownloadError):
             Timm("convnext_atto.d2_in1k")
     assert constants.HF_HUB_OFFLINE is False
@@ -65,8 +71,7 @@ def served(monkeypatch, tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.delay = [], 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
+        point_at(server.server_port, monkeypatch)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         yield server

@@ -49,7 +49,7 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_what_a_model_lacks_counts_against_it_and_is_not_trained_on_in_silence(name, model):
+def test_what_a_model_lacks_counts_against_it_and_is_not_trained_on_in_silence(name, model, no_plots):
     change, named = CHANGES[name]
     scores = mmdgen.evaluate(model, change(visits(3000)))
     assert scores["generated"]["auc"] > 0.68 > 0.6 > scores["held_out"]["auc"]
@@ -58,7 +58,7 @@ def test_what_a_model_lacks_counts_against_it_and_is_not_trained_on_in_silence(n
         mmdgen.train(change(visits()), init=model, **QUICK)
 
 
-def test_a_model_is_scored_well_and_trained_further_on_its_own_kind_of_table(model):
+def test_a_model_is_scored_well_and_trained_further_on_its_own_kind_of_table(model, no_plots):
     table = visits(3000)
     table.loc[5, "clinic"] = "too rare for any model"
     assert mmdgen.evaluate(model, table)["generated"]["auc"] < 0.6
@@ -75,7 +75,7 @@ def test_a_model_is_scored_well_and_trained_further_on_its_own_kind_of_table(mod
         lambda t: t.replace({"Adams": "Abbey"}),
     ],
 )
-def test_a_file_that_has_changed_is_other_data(change, capsys):
+def test_a_file_that_has_changed_is_other_data(change, capsys, no_plots):
     visits().to_csv("t.csv", index=False)
     assert commands.train("--data", "t.csv", "--steps", 1) == 0
     change(visits()).to_csv("t.csv", index=False)
@@ -85,7 +85,7 @@ def test_a_file_that_has_changed_is_other_data(change, capsys):
     assert commands.train("--data", "t.parquet", "--steps", 2) == 0
 
 
-def test_data_in_memory_that_differs_only_in_names_or_conditions_gets_a_run_of_its_own():
+def test_data_in_memory_that_differs_only_in_names_or_conditions_gets_a_run_of_its_own(no_plots):
     table, x = visits(), np.random.default_rng(0).random(200)
     for data in (table, table.replace({"Adams": "A1", "Brook": "B1"}), table.rename(columns=str.upper), table):
         assert set(mmdgen.train(data, **QUICK).sample_table(99).iloc[:, 0]) == set(data.iloc[:, 0])
@@ -94,7 +94,7 @@ def test_data_in_memory_that_differs_only_in_names_or_conditions_gets_a_run_of_i
     assert len(list(Path("runs").iterdir())) == 5
 
 
-def test_an_option_that_equals_its_default_still_wins_over_the_preset():
+def test_an_option_that_equals_its_default_still_wins_over_the_preset(no_plots):
     rng = np.random.default_rng(0)
     assert mmdgen.train(ArrayDataModule(rng.random((500, 2)), clusters=1), **QUICK).domain.label_weights == []
     images = ArrayDataModule(rng.integers(256, size=(6, 80, 80), dtype=np.uint8), fallback_size=32)
@@ -102,7 +102,7 @@ def test_an_option_that_equals_its_default_still_wins_over_the_preset():
     assert mmdgen.train(images, config="c.yaml", **QUICK).domain.shape == [1, 32, 32]
 
 
-def test_runs_in_two_threads_get_the_weights_that_they_get_alone():
+def test_runs_in_two_threads_get_the_weights_that_they_get_alone(no_plots):
     points = np.random.default_rng(0).random((300, 2))
 
     def train(out, seed, barrier=None):

@@ -73,7 +73,7 @@ def staff(count, rng):
 
 @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from([18, 45, 200, 1000]), st.integers(1, 4), st.sampled_from([1, 2, 6]), st.booleans(), st.randoms())
-def test_values_planted_in_fewer_than_five_records_are_nowhere(count, planted, saved, labelled, random):
+def test_values_planted_in_fewer_than_five_records_are_nowhere(no_plots, count, planted, saved, labelled, random):
     rng = np.random.default_rng(random.getrandbits(32))
     table = staff(count, rng).assign(ward=np.arange(count) % 2, bonus=np.nan, debt=0.0, dx="cold")
     rows = rng.choice(count, planted, replace=False)
@@ -98,7 +98,7 @@ def test_a_column_that_is_hardly_ever_filled_trains_and_gives_nothing_away(fille
 
 @pytest.mark.parametrize("rich", [5, 7, 30])
 @pytest.mark.parametrize("as_array", [False, True])
-def test_a_few_far_salaries_leave_no_trace_and_many_only_their_means(rich, as_array):
+def test_a_few_far_salaries_leave_no_trace_and_many_only_their_means(rich, as_array, no_plots):
     rng = np.random.default_rng(0)
     table = staff(1000, rng).round()
     table.loc[: rich - 1, "salary"] = (9e6 + 1000 * rng.standard_normal(rich)).round()
@@ -109,7 +109,7 @@ def test_a_few_far_salaries_leave_no_trace_and_many_only_their_means(rich, as_ar
 
 
 @pytest.mark.parametrize("count", [5, 9, 18, 60])
-def test_a_small_table_gives_away_none_of_its_values(count):
+def test_a_small_table_gives_away_none_of_its_values(count, no_plots):
     table = pd.DataFrame(np.random.default_rng(count).lognormal(10, 1, (count, 6)))
     _, numbers, model = shared(table)
     assert not holds(numbers, table.to_numpy().ravel())
@@ -123,7 +123,7 @@ def test_a_table_of_under_five_different_rows_is_refused():
             mmdgen.train(data, steps=1)
 
 
-def test_a_clusters_quantiles_show_no_value_that_is_rare_in_it():
+def test_a_clusters_quantiles_show_no_value_that_is_rare_in_it(no_plots):
     rng = np.random.default_rng(0)
     points = rng.standard_normal((1000, 40))
     points[:, 0] = np.where(rng.random(1000) < 0.08, rng.uniform(1, 2, 1000), 0)  # a few in each cluster
@@ -134,20 +134,20 @@ def test_a_clusters_quantiles_show_no_value_that_is_rare_in_it():
     assert np.abs(quantiles[few]).max() < 1e-4
 
 
-def test_a_table_and_an_array_get_the_same_number_of_clusters():
+def test_a_table_and_an_array_get_the_same_number_of_clusters(no_plots):
     points = np.random.default_rng(0).standard_normal((1000, 40))
     counts = [len(shared(data)[2].domain.label_weights) for data in (points, pd.DataFrame(points))]
     assert counts == [5, 5]
 
 
-def test_every_cluster_has_five_records_however_often_they_were_saved():
+def test_every_cluster_has_five_records_however_often_they_were_saved(no_plots):
     points = np.random.default_rng(0).standard_normal((60, 3))
     model = shared(np.repeat(points, 15, 0), allow_copies=True)[2]
     assert min(weight for weight in model.domain.label_weights if weight) >= 5 / 60
 
 
 @pytest.mark.parametrize("size", [1, 6])
-def test_a_class_that_is_left_out_is_not_named_and_the_run_resumes(size, capsys):
+def test_a_class_that_is_left_out_is_not_named_and_the_run_resumes(size, capsys, no_plots):
     table = staff(300, np.random.default_rng(0)).assign(
         dx=["Leprosy"] * size + ["cold", "flu", "flu"] * 98 + ["flu"] * (6 - size)
     )
@@ -201,7 +201,7 @@ def test_a_dozen_people_in_a_file_are_left_out_too(name, text):
 
 
 @pytest.mark.parametrize("people", [15, 100])
-def test_a_persons_visits_count_as_one_record(people):
+def test_a_persons_visits_count_as_one_record(people, no_plots):
     rng, who = np.random.default_rng(0), np.arange(800) % people
     salary = rng.lognormal(10, 1, 100).round(2)
     table = staff(800, rng).assign(salary=salary[who], dx=np.where(who < 2, "Leprosy", "cold"), patient=who + 500)
@@ -273,7 +273,7 @@ def test_a_first_record_never_becomes_the_names_of_the_columns(first, rows, read
 
 
 @posix
-def test_training_state_and_plots_of_real_rows_are_always_private():
+def test_training_state_and_plots_of_real_rows_are_always_private(no_plots):
     staff(200, np.random.default_rng(0)).to_csv("t.csv", index=False)
     Path("out").mkdir(0o755)
     for steps in (1, 2, 2):  # the last finds the run finished
@@ -290,7 +290,7 @@ def test_training_state_and_plots_of_real_rows_are_always_private():
 @pytest.mark.parametrize(
     "before", [None, "notes.txt", "!last.ckpt\n!samples/\n", "*\n!.gitignore\n!README.md\n!generator.safetensors\n"]
 )
-def test_git_takes_the_model_and_the_users_own_files_and_nothing_private(before):
+def test_git_takes_the_model_and_the_users_own_files_and_nothing_private(before, no_plots):
     Path("out").mkdir()
     if before:
         Path("out/.gitignore").write_text(before)
@@ -305,7 +305,7 @@ def test_git_takes_the_model_and_the_users_own_files_and_nothing_private(before)
 
 
 @posix
-def test_the_cache_and_the_run_delete_only_what_they_wrote():
+def test_the_cache_and_the_run_delete_only_what_they_wrote(no_plots):
     theirs = [
         Path("mine/folders/65f1c2a9e4b0a1b2c3d4e5f6/thesis.txt"),
         Path("mine/folders/v2-backup/source"),

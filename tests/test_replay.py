@@ -81,6 +81,7 @@ def test_replayed_steps_end_where_repeated_ones_do(preset, device, tmp_path, mon
     if device == "cpu":  # take the path of a GPU, which never asks whether float32 would do
         monkeypatch.setattr(dispatch, "worth_compiling", lambda *_: False)
         monkeypatch.setattr(tiled, "tiles", lambda z, p, *rest: distances.tiles(z.double(), p.double(), *rest))
+        monkeypatch.setattr(distances, "may_list_pairs", lambda _: False)
         monkeypatch.setattr(replay, "recorder_for", lambda _: tape)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     settings = {"device": device, "trainer": {"precision": "32-true"}}

@@ -94,15 +94,15 @@ class CopyFinder:
     def examine(self, model: Model, seed: int = 0, held_out: np.ndarray | None = None) -> Finding:
         """Draw samples of every class, and judge them. ``held_out`` are the rows that it was not trained on."""
         classes: list = model.domain.classes or [None]
-        rows = self.nearest.count
-        count = 0 if self.data.units.is_images else min(_MOST_SAMPLES, _SAMPLES_A_ROW * rows, _PAIRS // rows)
+        real = self.nearest.count
+        count = 0 if self.data.units.is_images else min(_MOST_SAMPLES, _SAMPLES_A_ROW * real, _PAIRS // real)
         each = max(_SAMPLES_OF_A_CLASS, max(_FEWEST_SAMPLES, count) // len(classes))
         samples = (batch for i, name in enumerate(classes) for batch in model.stream(each, seed + i, name))
         matches = self.nearest.of_samples(samples)
         held_out = self.data.partition.held_out if held_out is None else held_out
         near = matches.within(self.ratio)
-        counts = near.reshape(len(classes), each).sum(1)
-        named = [name for name, found in zip(classes, counts) if name and found > self._most_in_class(name, each)]
+        by_class = zip(classes, near.reshape(-1, each), matches.rows.reshape(-1, each))
+        named = [name for name, met, rows in by_class if name and met.sum() > _most(rows, self._chance_in_class(name))]
         is_copying = bool(named) or self._copies(matches, held_out)
         return Finding(len(near), int(near.sum()), is_copying, named, self._visible_rate(matches, held_out))
 
@@ -138,17 +138,17 @@ class CopyFinder:
         share = max(share, (NEIGHBOUR + 1) * criterion.ratio**self._dim, self._repeats.filled)
         return min(1.0, share + max(0, share * (1 - share)) / 2 + 3 * math.sqrt(share / count) + 3 / count)
 
-    def _most_in_class(self, name: str, count: int) -> float:
+    def _chance_in_class(self, name: str) -> float:
         samples, chance = self.data.samples, self.criteria[0].chance
         if not self.data.units.is_images and samples.labels is not None and name in samples.classes:
             among = samples.labels[self._in_turn[0]] == samples.classes.index(name)
             chance = max(chance, self._chance(self.criteria[0], among))
-        return _most(count, chance + 0.1)
+        return chance + 0.1
 
     def _copies(self, matches: Matches, held_out: np.ndarray) -> bool:
         for criterion in self.criteria:
             met = criterion.met_by(matches)
-            if met.sum() > _most(len(met), criterion.chance) or self._prefers_training(matches.rows, met, held_out):
+            if met.sum() > _most(matches.rows, criterion.chance) or self._prefers_training(matches.rows, met, held_out):
                 return True
         return False
 
@@ -209,6 +209,12 @@ def _free_columns(data: DataModule) -> int:
     return max(1, int((is_number & (different > min(10, different.max() / 2))).sum()))
 
 
-def _most(count: int, chance: float) -> float:
-    """The most matches that an honest generator is allowed among so many samples."""
-    return max(2.0, stats.binom.isf(_LEVEL, count, min(1.0, chance)))
+def _most(rows: np.ndarray, chance: float) -> float:
+    """The most matches that an honest generator is allowed, among samples whose nearest real ones are ``rows``.
+
+    Samples that crowd round one real one match it or miss it together, so they count as fewer trials.
+    """
+    crowds = np.unique(rows, return_counts=True)[1]
+    together = (crowds * (crowds - 1)).sum() / (len(rows) * (len(rows) - 1))  # the chance that two are in one crowd
+    trials = max(3, round(1 / max(together, 1 / len(rows))))
+    return max(2.0, stats.binom.isf(_LEVEL, trials, min(1.0, chance)) / trials * len(rows))

@@ -4,7 +4,15 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor, without_scales
-from mmdgen.sums.distances import COINCIDENT, DIRECT_MAX_DIM, LOST, RedonePairs, in_float64, robust_centre
+from mmdgen.sums.distances import (
+    COINCIDENT,
+    DIRECT_MAX_DIM,
+    LOST,
+    RedonePairs,
+    in_float64,
+    may_list_pairs,
+    robust_centre,
+)
 from mmdgen.sums.tiled import pullback
 
 
@@ -35,7 +43,7 @@ def sq_distances(z: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     a, b = z - centre, points - centre
     norms = a.square().sum(-1, keepdim=True)
     sq_dist = norms + b.square().sum(-1)[..., None, :] - 2 * a @ b.mT
-    if z.is_cuda:  # listing pairs would stall the host
+    if not may_list_pairs(z):
         return sq_dist, sq_dist <= COINCIDENT * norms
     *flat, resolved = (part.reshape(-1, *part.shape[-2:]) for part in (z, points, sq_dist > LOST * norms))
     redone = RedonePairs(flat[0], flat[1], ~resolved)

@@ -89,6 +89,11 @@ class RedonePairs:
             yield (b, i, j), self.z[b, i] - self.points[b, j]
 
 
+def may_list_pairs(like: Tensor) -> bool:
+    """Whether pairs can be `RedonePairs` on this tensor's device. On a CUDA GPU, listing them would stall the host."""
+    return not like.is_cuda
+
+
 def robust_centre(points: Tensor) -> Tensor:
     """A point ``(..., 1, d)`` among ``points`` ``(..., m, d)``: the median of a few. One outlier would drag a mean."""
     count = points.shape[-2]
@@ -160,10 +165,10 @@ def _by_products(z: Tensor, points: Tensor, floor: Tensor | float, skip_own: boo
         pair = given[0] - centre()[b], given[1] - centre()[b]
         norms = _sq_norms(pair[0])
         tile = Tile((b, i), (b, j), _expand(*pair, norms, _sq_norms(pair[1]), own), own, centred=pair)
-        if z.is_cuda:  # listing pairs would stall the host too
+        if not may_list_pairs(z):
             tile.coincident = tile.sq_dist <= COINCIDENT * norms[..., None]
             tile.sq_dist.masked_fill_(tile.coincident, 0)
-        elif not (resolved := tile.sq_dist > LOST * norms[..., None]).all():
+        elif not (resolved := tile.sq_dist > LOST * norms[..., None]).numpy().all():
             tile.redone = RedonePairs(*given, ~resolved)
             tile.sq_dist[tile.redone.index] = tile.redone.sq_distances()
         tile.sq_dist.add_(moved_like(floor, tile.sq_dist) if isinstance(floor, Tensor) else floor)
