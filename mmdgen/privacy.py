@@ -166,9 +166,10 @@ def _are_enough(records: np.ndarray) -> bool:
 
 
 def _around_the_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, the mean less and plus 0.4 mean deviations. Both are well within the values' range."""
+    """Along the last axis, the mean less and plus some of the mean deviation. Both are within the values' range."""
     mean = values.mean(-1, keepdims=True, dtype=np.float64)
-    return mean + np.abs(values - mean).mean(-1, keepdims=True) * np.array([-0.4, 0.4])
+    share = 2**0.5 - 1  # under a half; and irrational, so that the result is never one of some round values
+    return mean + np.abs(values - mean).mean(-1, keepdims=True) * np.array([-share, share])
 
 
 class _Entries:
