@@ -18,7 +18,7 @@ from mmdgen.formats import model_file
 from mmdgen.metrics.copies import CopyFinder
 from mmdgen.nets import Model
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = pytest.mark.usefixtures("workdir", "no_plots")
 
 
 def clothes(count, seed):

@@ -36,7 +36,7 @@ COMMANDS = {
 }
 CONDITIONS = {"v2/pairs": [0.5, -0.25]}
 
-pytestmark = pytest.mark.usefixtures("workdir", "hub")
+pytestmark = pytest.mark.usefixtures("workdir", "hub", "no_plots")
 
 
 def unpack(name):

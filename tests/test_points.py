@@ -11,7 +11,7 @@ from mmdgen.data import ArrayDataModule
 from mmdgen.data.marginals import describe_number
 from mmdgen.nets import MLP, Model, TableNet
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = pytest.mark.usefixtures("workdir", "no_plots")
 LEVELS = [0.01, 0.25, 0.5, 0.75, 0.99]
 
 

@@ -13,7 +13,7 @@ import mmdgen
 from mmdgen import InputError
 from mmdgen.data import TableDataModule
 
-pytestmark = pytest.mark.usefixtures("workdir")
+pytestmark = pytest.mark.usefixtures("workdir", "no_plots")
 
 
 def shop(count=600):
