@@ -103,8 +103,9 @@ class CopyFinder:
         near = matches.within(self.ratio)
         by_class = zip(classes, near.reshape(-1, each), matches.rows.reshape(-1, each))
         named = [name for name, met, rows in by_class if name and met.sum() > _most(rows, self._chance_in_class(name))]
-        is_copying = bool(named) or self._copies(matches, held_out)
-        return Finding(len(near), int(near.sum()), is_copying, named, self._visible_rate(matches, held_out))
+        sides = self._sides(held_out)
+        is_copying = bool(named) or self._copies(matches, sides)
+        return Finding(len(near), int(near.sum()), is_copying, named, self._visible_rate(matches, held_out, sides))
 
     @functools.cached_property
     def criteria(self) -> list[_Criterion]:
@@ -145,29 +146,33 @@ class CopyFinder:
             chance = max(chance, self._chance(self.criteria[0], among))
         return chance + 0.1
 
-    def _copies(self, matches: Matches, held_out: np.ndarray) -> bool:
+    def _sides(self, held_out: np.ndarray) -> np.ndarray:
+        """For each record: 1 if it was trained on, 2 if it was held out, and otherwise 0."""
+        samples, every = self.data.samples, np.arange(self.nearest.count)
+        used = every if samples.labels is None else every[samples.labels >= 0]
+        sides = np.zeros(len(every), int)
+        sides[samples.records_of(held_out)] = 2
+        sides[samples.records_of(np.setdiff1d(used, held_out, assume_unique=True))] = 1
+        return sides
+
+    def _copies(self, matches: Matches, sides: np.ndarray) -> bool:
         for criterion in self.criteria:
             met = criterion.met_by(matches)
-            if met.sum() > _most(matches.rows, criterion.chance) or self._prefers_training(matches.rows, met, held_out):
+            if met.sum() > _most(matches.rows, criterion.chance) or self._prefers_training(matches.rows, met, sides):
                 return True
         return False
 
-    def _prefers_training(self, rows: np.ndarray, met: np.ndarray, held_out: np.ndarray) -> bool:
+    def _prefers_training(self, rows: np.ndarray, met: np.ndarray, sides: np.ndarray) -> bool:
         """Whether too few of the records that were matched are held-out ones."""
-        samples, every = self.data.samples, np.arange(self.nearest.count)
-        used = every if samples.labels is None else every[samples.labels >= 0]
-        side = np.zeros(len(every), int)  # of each record: 1 if it was trained on, 2 if it was held out
-        side[samples.records_of(held_out)] = 2
-        side[samples.records_of(np.setdiff1d(used, held_out, assume_unique=True))] = 1
-        matched = samples.records_of(rows[met])
+        matched = self.data.samples.records_of(rows[met])
         (_, trained, held), (_, on_trained, on_held), (_, *different) = (
-            np.bincount(sides, minlength=3) for sides in (side, side[matched], side[np.unique(matched)])
+            np.bincount(some, minlength=3) for some in (sides, sides[matched], sides[np.unique(matched)])
         )
         if not held or on_trained - on_held * trained / held < _LEAST_EXCESS * len(met):
             return False
         return bool(stats.hypergeom.cdf(different[1], trained + held, held, sum(different)) < _LEVEL)
 
-    def _visible_rate(self, matches: Matches, held_out: np.ndarray) -> float:
+    def _visible_rate(self, matches: Matches, held_out: np.ndarray, sides: np.ndarray) -> float:
         """Found by trial: a share of the samples, with a third to spare, is replaced by training samples."""
         rng, count = np.random.default_rng(0), len(matches.rows)
         trained = np.setdiff1d(np.arange(self.nearest.count), held_out, assume_unique=True)
@@ -176,7 +181,7 @@ class CopyFinder:
         order = rng.permutation(count)
         for rate in _RATES:
             replaced = order < (rate if rate == 1 else rate * 2 / 3) * count
-            if self._copies(Matches(*(np.where(replaced, *parts) for parts in zip(planted, matches))), held_out):
+            if self._copies(Matches(*(np.where(replaced, *parts) for parts in zip(planted, matches))), sides):
                 return rate
         return 0.0
 

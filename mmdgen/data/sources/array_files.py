@@ -97,9 +97,8 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
         raise
     except MemoryError:
         raise InputError(f"'{path}' declares an array that is larger than memory.") from None
-    except (
-        Exception
-    ) as error:  # each decompressor has its own errors for a damaged file, and so has the header's parser
+    except Exception as error:
+        # Each decompressor has its own errors for a damaged file, and so has the header's parser.
         raise InputError(f"'{path}' is not a whole .npz file of numbers ({error}). Write it with np.savez.") from None
 
 
