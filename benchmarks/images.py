@@ -20,7 +20,7 @@ from rows import train_row
 
 import mmdgen
 from mmdgen import pictures
-from mmdgen.cli.process import keep_freed_memory
+from mmdgen.cli.startup import keep_freed_memory
 from mmdgen.data import ImageDataModule
 from mmdgen.formats import model_file
 from mmdgen.nets import Model

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from mmdgen.data import DataModule
-from mmdgen.metrics import scores
+from mmdgen.metrics import distances
 from mmdgen.nets import Model
-from mmdgen.nets.backbones import Backbone
+from mmdgen.images.backbones import Backbone
 from mmdgen.resources import cache_folder
 
 

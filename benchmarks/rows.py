@@ -6,7 +6,7 @@ from typing import Any
 
 import mmdgen
 from mmdgen.cli.main import read_settings
-from mmdgen.cli.process import keep_freed_memory
+from mmdgen.cli.startup import keep_freed_memory
 from mmdgen.formats.config import read_config
 from mmdgen.nets import Model
 

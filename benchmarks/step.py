@@ -13,7 +13,7 @@ import torch
 from rows import train_row
 
 from mmdgen.devices import now
-from mmdgen.nets.model import generate
+from mmdgen.model.generator import generate
 from mmdgen.training import FlowModule
 from mmdgen.training.ranks import Ranks
 

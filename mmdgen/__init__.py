@@ -1,4 +1,4 @@
-"""One-step generators trained by the noisy MMD gradient flow.
+"""One-step generators, trained with no discriminator by the noisy maximum mean discrepancy (MMD) gradient flow.
 
 Names are imported on first use, so that ``import mmdgen`` loads neither torch nor Lightning.
 """
@@ -12,35 +12,22 @@ if TYPE_CHECKING:
     from mmdgen.errors import InputError, Interrupted, TrainingError
     from mmdgen.flow import NoisyFlow
     from mmdgen.formats.model_file import load
+    from mmdgen.modality import Modality
+    from mmdgen.model import Codec
     from mmdgen.run.evaluate import evaluate
     from mmdgen.run.train import train
     from mmdgen.two_sample import two_sample_test
 
 __version__ = "0.3.0"
-__all__ = [
-    "InputError",
-    "Interrupted",
-    "NoisyFlow",
-    "TrainingError",
-    "data",
-    "evaluate",
-    "heads",
-    "kernels",
-    "load",
-    "mmd2",
-    "nets",
-    "schedules",
-    "testing",
-    "train",
-    "training",
-    "two_sample_test",
-]
+__all__ = ["Codec", "InputError", "Interrupted", "Modality", "NoisyFlow", "TrainingError"]
+__all__ += ["evaluate", "load", "mmd2", "train", "two_sample_test"]
+__all__ += ["data", "heads", "kernels", "nets", "schedules", "testing", "training"]
 
 _HOMES = {
-    "InputError": "errors",
-    "Interrupted": "errors",
+    **dict.fromkeys(["InputError", "Interrupted", "TrainingError"], "errors"),
+    "Codec": "model",
+    "Modality": "modality",
     "NoisyFlow": "flow",
-    "TrainingError": "errors",
     "evaluate": "run.evaluate",
     "load": "formats.model_file",
     "mmd2": "discrepancy",

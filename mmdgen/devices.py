@@ -12,9 +12,10 @@ from mmdgen.errors import InputError
 
 
 def choose_device(name: str | torch.device = "auto", gpus: Sequence[int] = ()) -> torch.device:
-    """The device called ``name``. With ``auto``, a CUDA GPU that works, or else the CPU.
+    """Return the device called ``name``, once it has been shown to work.
 
     Args:
+        name: With ``auto``, a CUDA GPU that works, or else the CPU.
         gpus: As for `own_gpu`. Only that GPU is tried, since trying one takes memory on it until the process ends.
     """
     name = str(name)
@@ -28,10 +29,7 @@ def choose_device(name: str | torch.device = "auto", gpus: Sequence[int] = ()) -
 
 
 def own_gpu(gpus: Sequence[int] = ()) -> str:
-    """The name of the GPU that this process will use, if it is one of several ranks that share out ``gpus``.
-
-    By default those are all that it can see.
-    """
+    """Name the GPU of this process, which may be one of several ranks that share out ``gpus``, or all that it sees."""
     rank = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or "0"
     if not gpus and not (rank.isdecimal() and int(rank)):
         return "cuda"
@@ -40,7 +38,7 @@ def own_gpu(gpus: Sequence[int] = ()) -> str:
 
 
 def now(device: torch.device) -> float:
-    """`time.monotonic`, once the device has finished its work."""
+    """Return `time.monotonic`, once the device has finished its work."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
     return time.monotonic()
@@ -48,7 +46,7 @@ def now(device: torch.device) -> float:
 
 @functools.cache
 def _fault(name: str) -> str | None:
-    """Why a device cannot compute. ``is_available`` is no proof: it may not notice a driver that is too old."""
+    """Return why a device cannot compute, or None if it can. ``is_available`` may overlook a driver that is too old."""
     try:
         torch.ones(1, device=name).add(1).item()
     except (RuntimeError, AssertionError, ImportError) as error:

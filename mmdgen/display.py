@@ -13,26 +13,26 @@ from mmdgen.errors import printable
 
 
 class Display:
-    """Shows nothing. It is the base of those that do."""
+    """A display that shows nothing, and the base class of the others."""
 
     def say(self, *lines: str) -> None:
-        """Show lines that stay."""
+        """Print lines that stay on the screen."""
 
     def start(self, step: int, total: int) -> None:
-        """Begin to count steps."""
+        """Start a progress bar at ``step`` of ``total``."""
 
     def advance(self, step: int, total: int) -> None:
-        """Count up to ``step``."""
+        """Move the progress bar to ``step`` of ``total``."""
 
     def report(self, status: str, picture: Image.Image) -> None:
         """Show the latest measurement and samples."""
 
     def stop(self) -> None:
-        """Stop counting."""
+        """Remove the progress bar."""
 
 
 class _Log(Display):
-    """A line for each report. A reader that has gone away does not stop the job."""
+    """Prints a line for each report. A closed pipe does not stop the job."""
 
     def __init__(self, console: Console) -> None:
         columns = TextColumn("step"), MofNCompleteColumn(), BarColumn(), TimeRemainingColumn()
@@ -107,7 +107,7 @@ class _Notebook(_Log):
 
 
 def open_display(shown: bool = True) -> Display:
-    """The display that suits where the output goes."""
+    """Return the display for a notebook, a terminal or a log, wherever output goes; or a silent one."""
     if not shown:
         return Display()
     console = Console(file=sys.stdout, markup=False, highlight=False, soft_wrap=True)

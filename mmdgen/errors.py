@@ -52,10 +52,10 @@ def require_share(**values: float) -> None:
 
 
 def printable(text: str) -> str:
-    """A line with its control characters written out, so that a name from the data cannot steer a terminal."""
+    """Write out a line's control characters, so that a name from the data cannot steer a terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as ``1 column`` or ``2,000 columns``, for a message."""
+    """Put a count before a noun, as in ``1 column`` or ``2,000 columns``."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -39,7 +39,7 @@ def replacing(path: Path, private: bool = False) -> Iterator[Path]:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Windows refuses while another program has the target open, which a virus scanner does only briefly."""
+    """Rename a file, and retry for a moment: Windows refuses while a virus scanner has the target open."""
     for pause in _PAUSES:
         try:
             source.replace(target)
@@ -57,13 +57,13 @@ def private_folder(path: Path) -> Path:
 
 
 def is_private(path: Path) -> bool:
-    """Whether other users are kept from reading a file or folder, by it or by a folder above it."""
+    """Return whether other users cannot read a file or folder, by its own permissions or a parent folder's."""
     path = path.resolve()
     return not (path.stat().st_mode & 0o004 and all(parent.stat().st_mode & 0o001 for parent in path.parents))
 
 
 def as_command(*words: str | os.PathLike) -> str:
-    """Words as this system's shell needs them typed."""
+    """Join words into a command, quoted as this system's shell needs them."""
     texts = [os.fspath(word) for word in words]
     if sys.platform != "win32":
         return shlex.join(texts)
@@ -71,13 +71,13 @@ def as_command(*words: str | os.PathLike) -> str:
 
 
 def write_text(path: Path, text: str, private: bool = False) -> None:
-    """Replace a UTF-8 text file."""
+    """Write a UTF-8 text file, whole or not at all."""
     with replacing(path, private) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Replace a table, with a column for every key of any row."""
+    """Write a CSV file, whole or not at all, with a column for every key of any row."""
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))
         writer.writeheader()

@@ -21,7 +21,7 @@ def working_directory_importable() -> Iterator[None]:
 
 
 def import_class(path: str, base: type) -> type:
-    """The subclass of ``base`` at an import path."""
+    """Import the class at ``module.Class``, which must be a subclass of ``base``."""
     module, _, name = path.rpartition(".")
     try:
         with working_directory_importable():
@@ -31,3 +31,8 @@ def import_class(path: str, base: type) -> type:
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"'{path}' is not a subclass of {base.__module__}.{base.__name__}.")
     return found
+
+
+def is_ours(kind: type) -> bool:
+    """Return whether a class is mmdgen's own, so that its behaviour is known. A user's subclass is not."""
+    return kind.__module__.startswith("mmdgen.")

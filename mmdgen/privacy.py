@@ -17,8 +17,11 @@ from mmdgen.errors import InputError, counted
 
 LEAST_RECORDS = 5
 
+KNOTS = 96
+"""How many quantiles are spread evenly over a column, by default."""
+
 NEGLIGIBLE = 1e-6
-"""Below this, `expected_matches` only says that it is so small."""
+"""`expected_matches` stops early once all its results are below this, so smaller ones are upper bounds."""
 
 _FAR_GROUP = 10  # values that lie apart from all others are outliers if there are fewer than this
 _MOST_COPIES = 20  # of a row that count as one record. Beyond that, they are a common pattern
@@ -27,7 +30,7 @@ _MOST_ATOMS, _MOST_GAPS = 256, 16
 
 
 def find_records(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """A record number for each row of ``values`` ``(n, columns)``, given ``keys`` that are equal for equal rows.
+    """Number the record of each row of ``values`` ``(n, columns)``, given ``keys`` that are equal for equal rows.
 
     Equal rows are one record that was saved again, unless chance explains them, as it does in a few discrete columns.
     """
@@ -44,7 +47,7 @@ def find_records(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def expected_matches(values: np.ndarray, rows: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
-    """How many rows would equal each of some ``rows``, if the columns were independent.
+    """Return how many rows would equal each of some ``rows``, if the columns were independent.
 
     Args:
         copies: How often each of those rows is there. If given, a number that only they have is taken to be
@@ -63,39 +66,39 @@ def expected_matches(values: np.ndarray, rows: np.ndarray, copies: np.ndarray | 
 
 
 def _is_discrete(distinct: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether a column's values fill much of a grid, or several are far more frequent than most, as prices are."""
+    """Return whether a column's values fill much of a grid, or several are far more frequent than most."""
     steps = np.diff(distinct[~np.isnan(distinct)])
     popular = counts >= LEAST_RECORDS * np.bincount(counts).argmax()
     return bool(not len(steps) or steps.sum() < 4 * len(distinct) * steps.min() or popular.sum() >= LEAST_RECORDS)
 
 
 def support(codes: np.ndarray, records: np.ndarray, count: int) -> np.ndarray:
-    """How many different records have each of ``count`` codes. A code of -1 is none of them."""
+    """Count the different records that have each of ``count`` codes. Rows with a code of -1 are ignored."""
     known, width = codes >= 0, int(records.max(initial=0)) + 1
     pairs = np.sort(codes[known].astype(np.int64) * width + records[known])
     return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // width, minlength=count)
 
 
 def may_hold(codes: np.ndarray, records: np.ndarray, count: int) -> np.ndarray:
-    """Whether a model may hold each of ``count`` levels, classes or clusters, given each row's number among them."""
+    """Return whether a model may hold each of ``count`` levels, classes or clusters, given each row's code."""
     return support(codes, records, count) >= LEAST_RECORDS
 
 
 def require_enough(records: np.ndarray, name: str) -> None:
-    """Refuse data of which a model could hold nothing."""
+    """Raise an `InputError` if there are under five ``records``, since a model could then hold nothing."""
     if not _are_enough(records):
         rows = counted(len(np.unique(records)), "different row")
         raise InputError(f"{name} has {rows}. A model of fewer than {LEAST_RECORDS} would give them away.")
 
 
 def classes_left_out(sizes: Mapping[str, int]) -> str:
-    """The line that names the classes which are too small to learn, with their ``sizes``."""
+    """Return the line that names the classes which are too small to learn, with their ``sizes``."""
     named = ", ".join(f"{name!r} ({count})" for name, count in list(sizes.items())[:20])
     return f"left out {len(sizes)} class(es) with too few different samples to learn without copying: {named}"
 
 
 def one_row_each(records: np.ndarray) -> np.ndarray:
-    """The place of the first row of every record, in their order."""
+    """Return the index of the first row of every record, in rising order."""
     return np.sort(np.unique(records, return_index=True)[1])
 
 
@@ -115,8 +118,8 @@ class Quantiles(NamedTuple):
     usual: np.ndarray
 
 
-def quantiles(column: np.ndarray, records: np.ndarray, most: int) -> Quantiles:
-    """About ``most`` quantiles of a column, and its frequent values. NaN is passed over, and outliers leave no trace.
+def quantiles(column: np.ndarray, records: np.ndarray, most: int = KNOTS) -> Quantiles:
+    """Return about ``most`` quantiles of a column, and its frequent values. NaN is ignored, and outliers are dropped.
 
     Each is a value that five records share, or the mean of five or more neighbouring values, no two of which
     groups overlap.
@@ -142,7 +145,7 @@ def quantiles(column: np.ndarray, records: np.ndarray, most: int) -> Quantiles:
 
 
 def block_quantiles(ordered: np.ndarray, most: int) -> np.ndarray:
-    """Two to ``most`` quantiles at the middles of equal blocks, for sorted columns ``(columns, records)``.
+    """Return two to ``most`` quantiles at the middles of equal blocks, for sorted columns ``(columns, records)``.
 
     Each is a value that five of these records share, or else the mean of five or more values that are not shared.
     """
@@ -166,7 +169,7 @@ def _are_enough(records: np.ndarray) -> bool:
 
 
 def _around_the_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, the mean less and plus some of the mean deviation. Both are within the values' range."""
+    """Return two numbers either side of the mean of the last axis, both within the values' range."""
     mean = values.mean(-1, keepdims=True, dtype=np.float64)
     share = 2**0.5 - 1  # under a half; and irrational, so that the result is never one of some round values
     return mean + np.abs(values - mean).mean(-1, keepdims=True) * np.array([-share, share])
@@ -191,7 +194,7 @@ class _Entries:
         self._averaged = np.zeros(len(starts), bool)
 
     def atoms(self) -> list[tuple[int, int]]:
-        """The first and the past-last entry of each shared value that is frequent enough to get its own share."""
+        """Return the range of entries of each *atom*: a shared value that is frequent enough to get its own share."""
         firsts, ends, rows = self._firsts, self._firsts + self._sizes, self.below[-1]
         counts = np.where(self._sizes >= LEAST_RECORDS, self.below[ends] - self.below[firsts], 0)
         least = 1 if len(firsts) <= min(_MOST_ATOMS, rows / 4) else rows / 300
@@ -200,7 +203,7 @@ class _Entries:
         return list(zip(firsts[often].tolist(), ends[often].tolist()))
 
     def without_outliers(self) -> tuple[int, int]:
-        """The range of entries that is left without a few at each end that lie far from the rest."""
+        """Return the range of entries that remains when the few far values at each end are dropped."""
 
         def apart(values: np.ndarray) -> int:
             most = min(_FAR_GROUP - 1, max(LEAST_RECORDS - 1, len(values) // 4), len(values) - LEAST_RECORDS)
@@ -211,7 +214,7 @@ class _Entries:
         return apart(self.values[:end]), end
 
     def knots(self, first: int, end: int, atoms: list[tuple[int, int]], most: int) -> list[tuple[int, float]]:
-        """Places and values in the range from ``first`` to ``end``, between the atoms."""
+        """Return the place and the value of each quantile from entry ``first`` to ``end``, between the atoms."""
         count = len(self.values)
         edge = LEAST_RECORDS if count >= 100 else 0  # where they can be spared, the most extreme ones go, near or far
         first, end = max(first, edge), min(end, count - edge)
@@ -232,7 +235,7 @@ class _Entries:
         return found
 
     def _gaps(self, places: np.ndarray) -> list[int]:
-        """The places of the widest gaps, which a straight line between two knots would fill."""
+        """Return the places of the widest gaps, which a straight line between two knots would fill."""
         found = []
         for first, end in itertools.pairwise(places.tolist()):
             steps = np.diff(self.values[max(0, first - 1) : end + 1])
@@ -241,7 +244,7 @@ class _Entries:
         return [place for _, place in sorted(found, reverse=True)[:_MOST_GAPS]]
 
     def _knot(self, place: int, low: int, high: int) -> tuple[int, float] | None:
-        """A shared value or a mean at about ``place``, from entries between ``low`` and ``high``, and its own place."""
+        """Return a place near ``place``, with a shared value or a mean of entries between ``low`` and ``high``."""
         if self.shared[nearest := min(place, high - 1)]:
             return place, self.values[nearest]
         for size in range(LEAST_RECORDS, min(_WIDEST_WINDOW, high - low) + 1):

@@ -28,7 +28,7 @@ _generators = ProcessLock()
 
 
 def derive(seed: int, stream: str, position: int = 0) -> int:
-    """A seed for one use of the run's ``seed``."""
+    """Return an independent seed for one use of a run's ``seed``: a named ``stream``, at a step or other position."""
     return int(np.random.SeedSequence([seed % 2**64, _STREAMS.index(stream), position]).generate_state(1, np.uint64)[0])
 
 

@@ -11,7 +11,7 @@ RUN_MARK = ".mmdgen-run"
 
 
 def shipped(folder: str, suffix: str) -> dict[str, Path]:
-    """The shipped files in ``folder`` (such as ``configs`` or ``checkpoints``), by name."""
+    """Return the shipped files in ``folder`` (such as ``configs`` or ``checkpoints``), by name."""
     package = Path(__file__).parent
     # A wheel keeps them inside the package; a checkout, installed or not, keeps them beside it.
     root = package if (package / "configs").is_dir() else package.parent
@@ -19,14 +19,14 @@ def shipped(folder: str, suffix: str) -> dict[str, Path]:
 
 
 def cache_folder(chosen: str | Path | None = None) -> Path:
-    """The folder for downloaded data sets and decoded images."""
+    """Return the folder for downloaded data sets and decoded images."""
     if chosen is not None:
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmdgen"
 
 
 def is_users_path(name: str | Path) -> bool:
-    """Whether there is such a file or folder. It wins over a data set's name, unless it is the run on that data."""
+    """Return whether ``name`` is a file or folder. A run folder that is named after its data set does not count."""
     path = Path(name).expanduser()
     if name in (*TOYS, *DATA_SETS) and path.is_dir():
         return not is_run_folder({file.name for file in path.iterdir()})
@@ -34,6 +34,6 @@ def is_users_path(name: str | Path) -> bool:
 
 
 def is_run_folder(files: Container[str]) -> bool:
-    """Whether a folder with these files is a run's. One that was copied, or is from version 0.1, has no mark."""
+    """Return whether a folder with these files is a run's. A copy, or a run of version 0.1, may lack `RUN_MARK`."""
     signs = RUN_MARK, ".lock", "last.ckpt", "generator.safetensors", "flow.gif"
     return "config.yaml" in files and any(name in files for name in signs)

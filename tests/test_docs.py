@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import mmdgen
 from PIL import Image
+from support.commands import mmdgen
+from support.paths import ROOT
 
-from mmdgen.run.settings import Settings, TrainerSettings
+from mmdgen.run.settings.schema import Settings, TrainerSettings
 
 pytestmark = pytest.mark.usefixtures("workdir")
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("checkpoints/*.md"))]
 
 

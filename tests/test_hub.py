@@ -1,10 +1,7 @@
-"""The real hub client, against local servers that stand for a hub that is slow or out of reach."""
-
 import http.server
 import socket
 import threading
 import time
-from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -12,10 +9,12 @@ import safetensors.torch
 import timm
 import torch
 from huggingface_hub import constants, file_download
+from support.paths import STORED
 
 import mmdgen
+from mmdgen import hub
 from mmdgen.errors import DownloadError
-from mmdgen.nets import Timm, hub
+from mmdgen.nets import Timm
 
 
 def point_at(port, monkeypatch):
@@ -45,7 +44,7 @@ def test_a_hub_out_of_reach_is_not_retried(listens, monkeypatch, tmp_path):
 def served(monkeypatch, tmp_path):
     """A hub with one small network and one of our models. It logs requests, and waits ``delay`` before the first."""
     weights = safetensors.torch.save(timm.create_model("test_resnet").state_dict())
-    model = (Path(__file__).parent / "formats/v1/points/generator.safetensors").read_bytes()
+    model = (STORED / "v1/points/generator.safetensors").read_bytes()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from mmdgen.cli import process
+from mmdgen.cli import startup
 from mmdgen.errors import InputError, Interrupted, TrainingError
 from mmdgen.resources import DATA_SETS, TOYS, shipped
 
@@ -24,7 +24,10 @@ Repeating a command resumes its run. --dry-run prints every setting."""
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mmdgen", description="One-step generators trained by the noisy MMD flow.")
+    parser = argparse.ArgumentParser(
+        "mmdgen",
+        description="Train generators with no discriminator, by the maximum mean discrepancy (MMD) gradient flow.",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
@@ -72,6 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         reader.add_argument("--seed", type=int, default=0, metavar="N")
         reader.add_argument("--generator", metavar="module.Class", help="the class of a generator of your own")
+        reader.add_argument("--modality", metavar="module.Class", help="the class of a kind of data of your own")
 
     flow = command("flow", "move particles, with no generator", "Any setting can be given too, such as --steps 1000.")
     flow.add_argument("--config", metavar="PRESET|FILE.yaml", required=True)
@@ -99,7 +103,7 @@ def list_everything() -> None:
 
 
 def read_settings(words: Sequence[str]) -> dict[str, str]:
-    """``--name value`` and ``--name=value``, in the order in which they act."""
+    """Read flags of the form ``--name value`` or ``--name=value``. A repeated name moves to its last place."""
     settings: dict[str, str] = {}
     remaining = iter(words)
     for word in remaining:
@@ -122,12 +126,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "list":
         list_everything()
         return 0
-    process.exit_quickly()
-    process.keep_freed_memory()
-    process.escape_what_cannot_be_printed()
+    startup.exit_quickly()
+    startup.keep_freed_memory()
+    startup.escape_what_cannot_be_printed()
     try:
         args.settings = read_settings(others)
-        process.import_quickly(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}").run(args)
+        startup.import_quickly(f"mmdgen.cli.{'evaluate' if args.command == 'eval' else args.command}").run(args)
     except (InputError, TrainingError, OSError) as error:
         with contextlib.suppress(OSError):  # the terminal may have hung up
             print(f"error: {error}", file=sys.stderr)
@@ -137,5 +141,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        process.drop_unread_output()
+        startup.drop_unread_output()
     return 0

@@ -14,6 +14,6 @@ def run(args: argparse.Namespace) -> None:
     settings = {key: getattr(args, key) for key in _OWN_OPTIONS if getattr(args, key) is not None} | args.settings
     if args.dry_run:
         with borrowed_process():
-            print(config_text(make_plan(settings).settings.plain), end="")
+            print(config_text(make_plan(settings).config.plain), end="")
     else:
         run_training(settings, args.started)

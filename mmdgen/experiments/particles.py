@@ -11,9 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from mmdgen import pictures
-from mmdgen.data.samples import check_values
-from mmdgen.data.sources.array_files import SUFFIXES, read_arrays
-from mmdgen.data.sources.toys import draw_toy
+from mmdgen.data.array_files import SUFFIXES, read_arrays
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError, require_positive
 from mmdgen.experiments.results import COLOURS, Results, milestones
@@ -21,7 +19,9 @@ from mmdgen.flow import NoisyFlow
 from mmdgen.heads import Head
 from mmdgen.kernels import Gaussian, Kernel, median_bandwidth
 from mmdgen.randomness import seeded
+from mmdgen.samples import check_values
 from mmdgen.schedules import Schedule
+from mmdgen.vectors.toys import draw_toy
 
 
 @dataclass(kw_only=True)

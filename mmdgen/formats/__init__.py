@@ -1,1 +1,1 @@
-"""What is stored: models, checkpoints, configs and samples. Older versions are upgraded here and nowhere else."""
+"""Reading and writing what is stored: models, checkpoints, configs and samples. `mmdgen.upgrades` has old versions."""

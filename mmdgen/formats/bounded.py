@@ -11,13 +11,13 @@ from torch import Tensor
 from mmdgen.errors import InputError
 
 MAX_DEPTH = 40
-"""Of lists and mappings within each other, in any file that is read."""
+"""How deeply lists and mappings may be nested, in any file that is read."""
 
 _SLACK_BYTES = 2**26  # by which a file's values may outgrow what it stores, as a broadcast tensor's do
 
 
 def check_fits_in_memory(path: Path) -> int:
-    """The bytes that a file holds, unpacked if it is an archive. It is refused if that is more than is available."""
+    """Return a file's size, unpacked if it is an archive. Refuse the file if that is more than the free memory."""
     size = path.stat().st_size
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -31,10 +31,10 @@ def check_fits_in_memory(path: Path) -> int:
 
 
 def load_tensors(path: Path) -> Any:
-    """`torch.load` of tensors and plain values, which must be about as large as what the file stores."""
+    """Load tensors and plain values with `torch.load`. Refuse a file that stands for far more than it stores."""
     stored = check_fits_in_memory(path)
     contents = torch.load(path, map_location="cpu", weights_only=True)
-    if (size := _size(contents, {}, MAX_DEPTH, path)) > 8 * stored + _SLACK_BYTES:
+    if (size := expanded_size(contents, path, {})) > 8 * stored + _SLACK_BYTES:
         raise InputError(
             f"'{path}' stores {stored:,} bytes that stand for {size:,}, which is past the limit. "
             "It holds an expanded tensor, or one value many times over."
@@ -42,8 +42,8 @@ def load_tensors(path: Path) -> Any:
     return contents
 
 
-def _size(value: Any, known: dict[int, int], depth: int, path: Path) -> int:
-    """The bytes that a value would take if nothing in it were shared."""
+def expanded_size(value: Any, path: Path, known: dict[int, int], depth: int = MAX_DEPTH) -> int:
+    """Return the bytes that a value from a file would take if nothing in it were shared. Refuse deep nesting."""
     if isinstance(value, Tensor):
         return value.numel() * value.element_size()
     if not isinstance(value, dict | list | tuple):
@@ -52,5 +52,5 @@ def _size(value: Any, known: dict[int, int], depth: int, path: Path) -> int:
         raise InputError(f"'{path}' is nested more than {MAX_DEPTH} deep, or holds itself.")
     if id(value) not in known:
         items = value.values() if isinstance(value, dict) else value
-        known[id(value)] = 1 + sum(_size(item, known, depth - 1, path) for item in items)
+        known[id(value)] = 1 + sum(expanded_size(item, path, known, depth - 1) for item in items)
     return known[id(value)]

@@ -12,7 +12,7 @@ from mmdgen.formats.versions import CONFIG_VERSION
 from mmdgen.resources import shipped
 
 PATH_SETTINGS = ("data", "out", "init", "cache_dir", "weights", "label_column")
-"""Their values are text, even if they look like numbers."""
+"""The settings whose values are read as text, even if they look like numbers."""
 
 _IN_EVERY_RUN = {
     *("version", "preset", "data", "out", "steps", "seed", "init", "conditional", "clusters", "problems_per_step"),
@@ -25,7 +25,7 @@ _MAX_BYTES, _MAX_VALUES, _MAX_NUMBER_LENGTH = 2**20, 100_000, 100
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses what would take very long to build, or could not be built."""
+    """A YAML loader that refuses input which would take very long to build, and keys that are repeated or empty."""
 
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
@@ -90,7 +90,7 @@ def check_typed(name: str, text: str) -> None:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A config file as plain data. Nothing in it is imported."""
+    """Read a config file as plain data. Nothing in it is imported."""
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"'{path}' is past the limit of {_MAX_BYTES:,} bytes for a file of settings.")
     try:
@@ -108,12 +108,12 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def config_text(config: dict[str, Any]) -> str:
-    """A config as it is stored."""
+    """Return a config as the YAML that is stored."""
     return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
 
 
 def is_whole(config: dict[str, Any]) -> bool:
-    """Whether a config has all the settings of a run, of this release or an earlier one.
+    """Return whether a config has all the settings of a run, of this release or an earlier one.
 
     Such a config needs no preset. A setting that came later takes its default, which keeps the earlier behaviour.
     """
@@ -121,7 +121,7 @@ def is_whole(config: dict[str, Any]) -> bool:
 
 
 def find_config(name: str | Path, folder: str) -> Path:
-    """A file, or else a preset in ``folder``."""
+    """Return the path of the config file ``name``, or else of the shipped preset of that name in ``folder``."""
     path, presets = Path(name).expanduser(), shipped(folder, ".yaml")
     if not path.is_file() and name not in presets:
         raise InputError(f"'{name}' is neither a file nor a preset. The presets are: {', '.join(presets)}.")

@@ -11,67 +11,78 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from mmdgen import hub
 from mmdgen.errors import InputError
 from mmdgen.files import replacing
-from mmdgen.formats.bounded import MAX_DEPTH
-from mmdgen.formats.checkpoint import averaged_weights, read_checkpoint, was_copying
-from mmdgen.formats.header import check_header
-from mmdgen.formats.versions import MODEL_VERSION, upgrade_header
-from mmdgen.nets import hub
-from mmdgen.nets.domain import Domain
-from mmdgen.nets.generators import MLP, ConvNet, PhotoNet
-from mmdgen.nets.grain import GrainNet
-from mmdgen.nets.model import Model
-from mmdgen.nets.tabular import TableNet
+from mmdgen.formats.bounded import MAX_DEPTH, expanded_size
+from mmdgen.formats.checkpoint import ema_weights, read_checkpoint, was_copying
+from mmdgen.formats.versions import MODEL_VERSION, current_header, trusting_nothing
+from mmdgen.modalities import MODALITIES
+from mmdgen.modality import Modality
+from mmdgen.model import Domain, Model
+from mmdgen.model.codec import CONTRADICTION, require
+from mmdgen.nets import GENERATORS, public_path
 from mmdgen.randomness import seeded
 from mmdgen.resources import shipped
 
 MAX_PARAMETERS = 2_000_000_000
-_BUILT_IN = {f"mmdgen.nets.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet, GrainNet, TableNet)}
 
-Generator = type[nn.Module] | nn.Module | None
+OwnGenerator = type[nn.Module] | nn.Module | None
 
 
-def load(model: str | os.PathLike, generator: Generator = None) -> Model:
-    """Load a generator onto the CPU, in float32 and in evaluation mode.
+def load(model: str | os.PathLike, generator: OwnGenerator = None, modality: Modality | None = None) -> Model:
+    """Load a trained model onto the CPU, in float32 and in evaluation mode. No code in the file is ever run.
 
     Args:
         model: A shipped checkpoint's name, ``hf:owner/name``, a run folder, a ``.safetensors`` file or a ``.ckpt``.
         generator: For a generator of your own: its class, or an instance to load the weights into.
+        modality: For a kind of data of your own: an instance of its `Modality`.
+
+    Example:
+        >>> load("ring").sample(5, seed=0).shape
+        torch.Size([5, 2])
     """
     path = _locate(model)
-    if path.suffix == ".ckpt":
-        checkpoint = read_checkpoint(path)
-        if path != Path(model).expanduser() and was_copying(checkpoint):
-            raise InputError(
-                f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one."
-            )
-        return from_checkpoint(checkpoint, path, generator)
-    return _restore(*_read_safetensors(path), path, generator)
+    if path.suffix != ".ckpt":
+        return _restore(*_read_safetensors(path), path, generator, modality)
+    checkpoint = read_checkpoint(path)
+    if path != Path(model).expanduser() and was_copying(checkpoint):
+        raise InputError(f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one.")
+    return from_checkpoint(checkpoint, path, generator, modality)
 
 
-def from_checkpoint(checkpoint: dict[str, Any], path: Path, generator: Generator = None) -> Model:
-    """The averaged generator of a training checkpoint that was read from ``path``."""
+def from_checkpoint(
+    checkpoint: dict[str, Any], path: Path, generator: OwnGenerator, modality: Modality | None
+) -> Model:
+    """Return the moving average of the generator in a training checkpoint that was read from ``path``."""
     header = checkpoint["mmdgen"]["header"] | {"copies": was_copying(checkpoint)}
-    return _restore(header, averaged_weights(checkpoint), path, generator)
+    return _restore(header, ema_weights(checkpoint), path, generator, modality)
 
 
-def _restore(header: dict[str, Any], weights: dict[str, Tensor], path: Path, generator: Generator) -> Model:
+def read_domain(stored: dict[str, Any], modality: Modality | None, path: Path) -> Domain:
+    """Return the domain in the header of a file. Its kind must be built in, or be that of ``modality``."""
+    if (found := modality if modality and modality.name == stored["kind"] else MODALITIES.get(stored["kind"])) is None:
+        raise InputError(
+            f"'{path}' is a model of {str(stored['kind'])[:50]!r}, which is a kind of data of your own, and a file is "
+            "never allowed to import code. Name the class: --modality module.Class, or "
+            "mmdgen.load(path, modality=Class())."
+        )
+    return Domain.from_header(stored, found)
+
+
+def _restore(header: dict, weights: dict, path: Path, generator: OwnGenerator, modality: Modality | None) -> Model:
     weights = {_uncompiled(name): tensor for name, tensor in weights.items()}
-    try:
-        domain = Domain.from_header(header["domain"])
-        check_header(header, domain)
+    with trusting_nothing(path):
+        domain, arguments = read_domain(header["domain"], modality, path), header["generator"]["args"]
+        expected = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
+        require(all(arguments.get(name, value) == value for name, value in expected.items()), CONTRADICTION)
+        require(all(isinstance(name, str) for name in header["encoders"]), "an encoder's name is not text")
         network = _build(header["generator"], generator, weights, path)
         names = {_uncompiled(name): name for name in network.state_dict()}
         network.load_state_dict({names.get(name, name): tensor for name, tensor in weights.items()})
-        model = Model(network, domain, list(header["encoders"])).eval()
+        model = domain.modality.model(network, domain, list(header["encoders"])).eval()
         model.copies = bool(header["copies"])
         return model
-    except InputError:
-        raise
-    except (KeyError, IndexError, TypeError, ValueError, RuntimeError, AttributeError, OverflowError) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"the header of '{path}' does not fit its weights or its generator: {reason}") from None
 
 
 def save(model: Model, path: str | Path, half: bool = False) -> None:
@@ -94,14 +105,13 @@ def save(model: Model, path: str | Path, half: bool = False) -> None:
 
 
 def is_built_in(generator: nn.Module) -> bool:
-    """Whether a file can hold this generator without the user naming its class again."""
-    return type(generator) in _BUILT_IN.values()
+    """Return whether `load` can build this generator without being given its class."""
+    return type(generator) in GENERATORS.values()
 
 
 def describe(model: Model) -> dict[str, Any]:
-    """The header that is stored beside a model's weights."""
-    kind = type(model.generator)
-    name = next((n for n, k in _BUILT_IN.items() if k is kind), f"{kind.__module__}.{kind.__qualname__}")
+    """Return the header that is stored beside a model's weights."""
+    name = public_path(f"{type(model.generator).__module__}.{type(model.generator).__qualname__}")
     return {
         "format_version": MODEL_VERSION,
         "generator": {"class": name, "args": getattr(model.generator, "init_args", {})},
@@ -132,8 +142,8 @@ def _read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {}).get("mmdgen", "null"))
-            upgrade_header(header, path)
-            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            expanded_size(header, path, {})  # refuses one that is nested too deeply
+            return current_header(header, path), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except InputError:
         raise
     except RecursionError:
@@ -155,18 +165,18 @@ class _WithoutValues(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Path) -> nn.Module:
+def _build(stored: dict, given: OwnGenerator, weights: dict[str, Tensor], path: Path) -> nn.Module:
     if isinstance(given, nn.Module):
         return given
     if given is not None:
         return given(**stored["args"])
-    if stored["class"] not in _BUILT_IN:
+    if stored["class"] not in GENERATORS:
         raise InputError(
             f"'{path}' holds a generator of your own, {stored['class']!r}, and a file is never allowed to import "
             "code. Name the class: --generator module.Class, or mmdgen.load(path, generator=Class)."
         )
     with torch.device("meta"), _WithoutValues():  # no memory is spent on the header's word alone
-        network = _BUILT_IN[stored["class"]](**stored["args"])
+        network = GENERATORS[stored["class"]](**stored["args"])
     count = sum(parameter.numel() for parameter in network.parameters())
     if count > MAX_PARAMETERS:
         raise InputError(f"'{path}' asks for {count:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
@@ -174,4 +184,4 @@ def _build(stored: dict, given: Generator, weights: dict[str, Tensor], path: Pat
     if wanted != held:
         raise ValueError(f"it asks for {count:,} parameters, which is not what the file holds")
     with seeded(0), _WithoutValues():  # the caller's random numbers stay as they were
-        return _BUILT_IN[stored["class"]](**stored["args"])
+        return GENERATORS[stored["class"]](**stored["args"])

@@ -1,1 +1,1 @@
-"""Scores for generators, each beside what held-out real data scores, and the search for copies."""
+"""Scores that apply to any kind of data, and the search for copies of training samples."""

@@ -1,4 +1,4 @@
-"""How near samples lie to real ones, on the scale of the real ones' own spacing."""
+"""Finding each sample's nearest real sample, and how near it is compared with the real samples' own spacing."""
 
 import functools
 import math
@@ -9,26 +9,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdgen.data import DataModule
-from mmdgen.data.samples import row_keys
-from mmdgen.data.thumbnails import DUPLICATE, sq_distances, thumbnails, typical_distance
-from mmdgen.nets.domain import Domain
+from mmdgen.dataset import Dataset
+from mmdgen.samples import row_keys
 
 NEIGHBOUR = 3
-"""A real sample's reach is the distance to its neighbour of this rank, not counting duplicates."""
+"""A real sample's *reach* is the distance to its neighbour of this rank, not counting duplicates."""
 
-_SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
-_WIDTH = 64  # wider points are projected to this
-_FEATURELESS = 0.15  # of the typical distance: an image with less contrast than this is nobody's own
+_WIDTH = 64  # samples of more numbers are projected at random to this many, which keeps the ratios of distances
 
 
 class Matches(NamedTuple):
-    """For each of some samples, the real one that is nearest to it.
+    """For each of some samples, the real sample that is nearest to it.
 
     Attributes:
-        rows: Its row in the data.
-        distances: How far it is, in root mean square over the coordinates.
-        reaches: Its reach in the same units, or 0 if it is a nearly blank picture.
+        rows: The real sample's row in the data.
+        distances: The distance to it, in root mean square over the coordinates.
+        reaches: The real sample's reach in the same units, or 0 if it is too plain for a match to mean anything.
     """
 
     rows: np.ndarray
@@ -36,66 +32,76 @@ class Matches(NamedTuple):
     reaches: np.ndarray
 
     def within(self, ratio: float) -> np.ndarray:
-        """Which samples are nearer to their real one than this share of its reach."""
+        """Return which samples are nearer to their real sample than ``ratio`` times its reach."""
         return self.distances < ratio * self.reaches
 
 
 class NearestReal:
-    """Compares samples with every row of a data set, and for images with its mirror image too."""
+    """Searches all rows of a data set. A kind of data may override `embed`, `views` and the attributes.
 
-    def __init__(self, data: DataModule) -> None:
+    Attributes:
+        duplicate_share: Real samples that are nearer than this share of the typical distance count as duplicates.
+        storage: The type in which the embedded data set is kept.
+        chunk_rows: How many rows are embedded at once.
+    """
+
+    duplicate_share, storage, chunk_rows = 1e-6, torch.float32, 4096
+
+    def __init__(self, data: Dataset) -> None:
         self.data, self.count = data, len(data.samples.values)
-        wide = not data.units.is_images and data.units.shape[0] > _WIDTH
-        rng = torch.Generator().manual_seed(0)
-        self.projection = torch.randn(data.units.shape[0], _WIDTH, generator=rng) / _WIDTH**0.5 if wide else None
-        self._range = _range_of_samples(data.units)
-        some = self._embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
+        some = self.embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
         self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1)) or 1.0
-        self.duplicate = self.typical * (DUPLICATE if data.units.is_images else 1e-6)
+        self.duplicate = self.typical * self.duplicate_share
+
+    def embed(self, rows: Tensor) -> Tensor:
+        """Map rows in network units to the tensors between which distances are taken."""
+        rows = rows.flatten(1)
+        return (rows @ self._projection if rows.shape[1] > _WIDTH else rows).double()
+
+    def views(self, queries: Tensor) -> list[Tensor]:
+        """Return every form in which embedded, centred ``queries`` would be a copy. By default, only as they are."""
+        return [queries]
+
+    def nearest_others(self, queries: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the distance and the row of each real query's nearest neighbour outside its own record."""
+        return self.neighbours(queries, 1, records=self.data.samples.records_of(rows))
+
+    def reaches(self, originals: Tensor, rank: int) -> Tensor:
+        """Return the distance from each of some embedded real samples to its neighbour of some ``rank``."""
+        return self.neighbours(originals, rank, beyond=self.duplicate)[0].clamp_max(self.typical)
 
     @functools.cached_property
     def first_equal(self) -> np.ndarray:
-        """For each row, the first that is exactly equal to it."""
+        """For each row, the first row that is exactly equal to it."""
         _, first, group = np.unique(row_keys(self._all.numpy()), return_index=True, return_inverse=True)
         return first[group]
 
     def of_samples(self, batches: Iterable[Tensor]) -> Matches:
-        """For a model's samples, in the data's units."""
-        units = self.data.units
-        seen = (x.cpu() if units.is_images else torch.from_numpy(units.standardise(x.cpu().numpy())) for x in batches)
-        return self._matches(torch.cat([self._embed(batch) - self.centre for batch in seen]))
+        """Match a model's samples, which are in the data's units."""
+        encoded = (self.data.domain.codec.encode_batch(batch.cpu()) for batch in batches)
+        queries = torch.cat([self.embed(batch) - self.centre for batch in encoded])
+        return self._matches(*self.neighbours(queries, 1), NEIGHBOUR)
 
     def of_rows(self, rows: np.ndarray) -> Matches:
-        """For real samples, each as if it had been held out: against all but its own record and its duplicates."""
-        return self._matches(self._embedded(rows), self.data.samples.records_of(rows))
+        """Match real samples, each as if it had been held out from the rest."""
+        # Such a query is itself among its match's neighbours, so the reach goes one rank further.
+        return self._matches(*self.nearest_others(self._embedded(rows), rows), NEIGHBOUR + 1)
 
-    def _matches(self, queries: Tensor, records: np.ndarray | None = None) -> Matches:
-        is_images = self.data.units.is_images
-        if records is not None and is_images:
-            distances, nearest = self._neighbours(queries, 1, beyond=self.duplicate)
-        else:
-            distances, nearest = self._neighbours(queries, 1, records=records)
+    def _matches(self, distances: Tensor, nearest: Tensor, rank: int) -> Matches:
         rows, places = nearest.unique(return_inverse=True)
-        originals = self._embedded(rows.numpy())
-        rank = NEIGHBOUR + (records is not None)  # such a query is itself among its original's neighbours
-        reaches = self._neighbours(originals, rank, beyond=self.duplicate)[0].clamp_max(self.typical)
-        if is_images:
-            pictures = originals + self.centre
-            contrast = (pictures - pictures.mean((2, 3), keepdim=True)).flatten(1).norm(dim=1)
-            reaches = reaches * (contrast > _FEATURELESS * self.typical)
-        size = math.sqrt(queries[0].numel())
+        reaches, size = self.reaches(self._embedded(rows.numpy()), rank), math.sqrt(self.centre.numel())
         return Matches(nearest.numpy(), distances.numpy() / size, reaches[places].numpy() / size)
 
-    def _neighbours(
+    def neighbours(
         self, queries: Tensor, rank: int, beyond: float | None = None, records: np.ndarray | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The distance and the row of each query's neighbour of some ``rank``.
+        """Return the distance and the row of each query's real neighbour of some ``rank``.
 
-        With ``beyond``, only rows further than that count, and equal ones once. With ``records``, a query's own do not.
+        Args:
+            beyond: Count only rows that are further than this, and equal rows once.
+            records: A record for each query, whose rows do not count.
         """
-        views = [queries]
-        if self.data.units.is_images:
-            views.append((queries + self.centre).flip(3) - self.centre)
+        views = self.views(queries)
         best, rows = queries.new_full((len(queries), rank), math.inf), torch.zeros(len(queries), rank, dtype=torch.long)
         for chunk, real in self._chunks(max(64, 2**18 // len(queries))):
             squared = functools.reduce(torch.minimum, (sq_distances(view.flatten(1), real) for view in views))
@@ -122,27 +128,20 @@ class NearestReal:
 
     @functools.cached_property
     def _all(self) -> Tensor:
-        dtype, size = (torch.float16, 32) if self.data.units.is_images else (torch.float32, 4096)
-        return torch.cat(
-            [(self._embed(chunk) - self.centre).to(dtype) for chunk in self.data.stream(np.arange(self.count), size)]
-        )
+        chunks = self.data.stream(np.arange(self.count), self.chunk_rows)
+        return torch.cat([(self.embed(chunk) - self.centre).to(self.storage) for chunk in chunks])
 
-    def _embed(self, samples: Tensor) -> Tensor:
-        return thumbnails(samples, _SIDE).contiguous() if samples.ndim == 4 else self._projected(samples).double()
-
-    def _projected(self, points: Tensor) -> Tensor:
-        """Points as a model could make them, and perhaps projected at random, which keeps the ratios of distances."""
-        points = points.clamp(*self._range)
-        return points if self.projection is None else points @ self.projection
+    @functools.cached_property
+    def _projection(self) -> Tensor:
+        width, rng = math.prod(self.data.domain.shape), torch.Generator().manual_seed(0)
+        return torch.randn(width, _WIDTH, generator=rng) / _WIDTH**0.5
 
 
-def _range_of_samples(units: Domain) -> tuple[Tensor, Tensor]:
-    """The bounds that a model holds its points to, in the network's units. An extreme row is copied only up to them."""
-    bounds = []
-    for marginal in units.marginals:
-        seen = marginal.encoded or marginal.values
-        bounds += [(seen[0], seen[-1]), (0, 1)][: marginal.slots]
-    if not bounds:
-        return torch.tensor(-math.inf), torch.tensor(math.inf)
-    low, high = torch.from_numpy((np.array(bounds).T - units.mean) / np.where(units.scale, units.scale, 1)).float()
-    return low, high
+def typical_distance(points: Tensor) -> float:
+    """Return the root-mean-square distance between two of some ``points`` ``(n, d)``."""
+    return float((2 * points[:4096].float().var(0).sum()).sqrt())
+
+
+def sq_distances(a: Tensor, b: Tensor) -> Tensor:
+    """Return the squared distances between all rows of ``a`` and of ``b``. Centre them first, for accuracy."""
+    return torch.addmm(a.square().sum(1, keepdim=True) + b.square().sum(1), a, b.T, alpha=-2).clamp_min_(0)

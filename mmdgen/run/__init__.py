@@ -1,1 +1,1 @@
-"""Whole jobs: settings, the run folder, and `train`, `evaluate` and `run_flow`. The commands are wrappers of these."""
+"""Whole jobs, which the commands wrap: `train`, `evaluate` and `run_flow`, with their settings and the run folder."""

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mmdgen.errors import printable
 from mmdgen.files import PARTIAL, replacing
-from mmdgen.nets import Model
+from mmdgen.importing import is_ours
+from mmdgen.model import Model
 from mmdgen.resources import RUN_MARK
 
 _NOT_SHARED = ("*.ckpt", "/samples/", "/tensorboard/", "/lightning_logs/", "/config.yaml", "/metrics.csv", "/loss.png")
@@ -35,15 +36,9 @@ def write_card(folder: Path, model: Model) -> None:
 
 
 def warnings_about(model: Model) -> list[str]:
-    """What someone should know before they share a model."""
-    found = (
-        ["this model copies its training data, and whoever has it can get some of that back"] if model.copies else []
-    )
-    if not model.domain.is_images and not model.domain.least_records:
-        found.append(
-            "this model may hold values of single rows, because an older mmdgen began it or it has a class of under 5"
-        )
-    return found
+    """Return what someone should know before they share a model."""
+    copies = "this model copies its training data, and whoever has it can get some of that back"
+    return [copies] * model.copies + model.domain.codec.warnings()
 
 
 def _without(text: str, marks: tuple[str, str]) -> str:
@@ -62,19 +57,13 @@ def _write(path: Path, text: str) -> None:
 
 def _card(model: Model) -> str:
     domain, parameters = model.domain, sum(parameter.numel() for parameter in model.parameters())
-    if domain.is_images:
-        makes = f"{'grey' if domain.shape[0] == 1 else 'colour'} images of {domain.shape[2]} x {domain.shape[1]} pixels"
-    else:
-        makes = f"{'rows' if domain.fields else 'points'} with {len(domain.fields or domain.column_names)} column(s)"
-    facts = {
-        "columns": [field.name for field in domain.fields],
-        "classes": domain.classes,
-        "pretrained encoders": model.encoders,
-    }
+    facts = domain.codec.facts() | {"classes": domain.classes, "pretrained encoders": model.encoders}
     listed = "".join(
         f"    {name}: {printable(json.dumps(items, ensure_ascii=False))}\n" for name, items in facts.items() if items
     )
-    condition = f", condition={[0.0] * len(domain.condition_mean)}" if domain.condition_mean else ""
+    condition = f", condition={[0.0] * domain.conditions.width}" if domain.conditions.width else ""
+    kind = type(domain.modality)
+    own = "" if is_ours(kind) else f", modality={kind.__name__}()"
     return f"""---
 library_name: mmdgen
 tags: [mmdgen]
@@ -82,15 +71,15 @@ tags: [mmdgen]
 
 # A one-step generator
 
-It makes {makes}. It is a `{type(model.generator).__name__}` of {parameters:,} parameters, trained by the noisy MMD
-gradient flow.
+It makes {domain.codec.describe()}. It is a `{type(model.generator).__name__}` of {parameters:,} parameters, trained by
+the noisy maximum mean discrepancy (MMD) gradient flow.
 
 {listed}
 ```python
 import mmdgen
 
-model = mmdgen.load("hf:OWNER/NAME")
-samples = model.{"sample_table" if domain.fields else "sample"}(64, seed=0{condition})
+model = mmdgen.load("hf:OWNER/NAME"{own})
+samples = model.{model.sampling_method}(64, seed=0{condition})
 ```
 
 Before you share it, say here what it was trained on, and under which licence.

@@ -3,24 +3,20 @@
 import copy
 import os
 import sys
+from dataclasses import replace
 from typing import Any
 
 import torch
-from rich.console import Console
-from rich.text import Text
-from torch import nn
 
 from mmdgen.data.sources import Source, open_source
+from mmdgen.dataset import prepare
 from mmdgen.devices import choose_device
-from mmdgen.errors import InputError, printable
+from mmdgen.errors import printable
 from mmdgen.formats import model_file
-from mmdgen.metrics.networks import STANDARD, load_network
-from mmdgen.metrics.reports import ImageScorer, check_shape, score_points
-from mmdgen.nets import Model
-from mmdgen.run.limits import check_limits
+from mmdgen.metrics.report import Scoring, check_shape
+from mmdgen.model import Model
 from mmdgen.run.process import borrowed_process
-
-_SUBSTITUTE = "inception_v3.tv_in1k"
+from mmdgen.run.settings.limits import check_limits
 
 
 def evaluate(
@@ -34,38 +30,34 @@ def evaluate(
     cache_dir: str | None = None,
     device: str | torch.device = "auto",
 ) -> dict[str, Any]:
-    """What ``mmdgen eval --json`` prints: the model's scores under ``generated``, and real data's under ``held_out``.
+    """Score a model against real data, as ``mmdgen eval --json`` does.
 
     Args:
         model: A model, or anything that `mmdgen.load` takes.
-        data: As for `mmdgen.train`. Images are fitted to the model's size and channels.
+        data: Anything that `mmdgen.train` takes. Images are fitted to the model's size and channels.
         n: How many samples to score. By default, as many as are held out, up to 2,000.
-        network: For images: ``fid``, or a timm model. By default ``fid`` if it can be had.
+        seed: Decides the samples, and all that is random in a score.
+        network: The network in whose features images are scored: ``fid``, or a timm model. By default ``fid`` if it
+            can be had.
         weights: A local file for a timm model.
+        cache_dir: Where data sets and decoded folders are kept.
+        device: Where the model and that network run. By default, a CUDA GPU that works, or else the CPU.
+
+    Returns:
+        The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for
+        a small set. ``copying`` says whether the model copies the data.
     """
     with borrowed_process():
         check_limits({"n": n})
-        chosen = choose_device(device)
-        model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model)).to(chosen)
-        real = open_source(data, cache_dir=cache_dir).fitted_to(model.domain).configured(flips=False)
+        chosen, source = choose_device(device), open_source(data, cache_dir=cache_dir)
+        modality, options = source.data_modality(), replace(source.data_options(), flips=False)
+        model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model, None, modality)).to(
+            chosen
+        )
+        real = prepare(modality, source.read_samples(options, model.domain.codec), options)
         for note in real.samples.notes:
             print(printable(note), file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
-        if model.domain.condition_mean:
+        if model.domain.conditions.width:
             model.usual_conditions = real.condition_rows(real.partition.train)
-        if not model.domain.is_images:
-            return {"network": None, "seed": seed, **score_points(model, real, n, seed)}
-        scorer = ImageScorer(_network(network, weights), real, n, seed)
-        message = f"scoring {scorer.n:,} samples with {scorer.name}"
-        with Console(stderr=True, force_jupyter=False).status(Text(message)):
-            return {"network": scorer.name, "seed": seed, **scorer(model)}
-
-
-def _network(name: str | None, weights: str | None) -> nn.Module:
-    if name or weights:
-        return load_network(name or _SUBSTITUTE, weights)
-    try:
-        return load_network(STANDARD)
-    except InputError as error:
-        print(f"{error} Scoring with {_SUBSTITUTE}: not comparable with published FIDs.", file=sys.stderr)
-        return load_network(_SUBSTITUTE)
+        return modality.evaluate(model, real, Scoring(n, seed, network, weights))

@@ -10,10 +10,10 @@ from mmdgen.errors import InputError
 from mmdgen.experiments import Particles, StudentTeacher
 from mmdgen.formats.config import find_config, read_config
 from mmdgen.formats.versions import CONFIG_VERSION
-from mmdgen.run import parsing
 from mmdgen.run.folder import RunFolder
-from mmdgen.run.limits import check_limits
 from mmdgen.run.process import borrowed_process
+from mmdgen.run.settings import parsing
+from mmdgen.run.settings.limits import check_limits
 
 _EXPERIMENTS = {"particles": Particles, "student-teacher": StudentTeacher}
 

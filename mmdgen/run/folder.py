@@ -37,7 +37,7 @@ class RunFolder:
             )
 
     def stored_settings(self) -> dict[str, Any] | None:
-        """The settings of the run that has saved here, if one has. Before its first save, nothing can be lost."""
+        """Return the config of the run that has saved here, or None if no run has, so that nothing could be lost."""
         if not self.config.is_file() or not (self.checkpoint.exists() or self.generator.exists()):
             return None
         config = read_config(self.config)

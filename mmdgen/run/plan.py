@@ -4,48 +4,47 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mmdgen.data import DataModule, TableDataModule
-from mmdgen.data.sources import Source, open_source, source_name
+from mmdgen.data import DataModule
+from mmdgen.data.sources import open_source, path_name
 from mmdgen.devices import own_gpu
 from mmdgen.errors import InputError, require_positive
 from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
 from mmdgen.run.folder import RunFolder
-from mmdgen.run.limits import check_limits
-from mmdgen.run.objects import as_setting, holds_object
-from mmdgen.run.parsing import differences
-from mmdgen.run.presets import default_preset
-from mmdgen.run.request import Request
-from mmdgen.run.resolving import Resolved, resolve_again, resolve_new
-from mmdgen.run.settings import MAY_CHANGE
+from mmdgen.run.settings.config import RunConfig, new_config, resumed_config
+from mmdgen.run.settings.objects import as_setting, holds_object
+from mmdgen.run.settings.parsing import differences
+from mmdgen.run.settings.request import Request
+from mmdgen.run.settings.schema import FREE_ON_RESUMING
+from mmdgen.upgrades.runs import older_folder
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
-    """Making one writes nothing.
+    """What a call of `mmdgen.train` will do. Making one writes nothing to the run folder.
 
     Attributes:
         name: A short name for the data.
-        data: As it was opened, before the settings apply to it.
-        stored: The settings of the run that the folder holds, if it holds one.
-        checkpoint: That run's.
-        gpu: The one that this process would use.
-        preset_batches: The names of the batch sizes that are a preset's, and not the user's or a stored run's.
+        data: The data module, before the run's settings apply to it.
+        stored: The config of the run that the folder holds, if it holds one.
+        checkpoint: The contents of that run's checkpoint.
+        gpu: The name of the GPU that this process would use.
+        preset_batches: The names of the batch sizes that come from a preset, and so may be lowered to fit a GPU.
     """
 
     name: str
     data: DataModule
     folder: RunFolder
     device: torch.device
-    settings: Resolved
-    stored: dict[str, Any] | None
-    checkpoint: dict[str, Any] | None
+    config: RunConfig
+    stored: dict[str, Any] | None = None
+    checkpoint: dict[str, Any] | None = None
     gpu: str = "cuda"
     preset_batches: tuple[str, ...] = ()
 
@@ -55,13 +54,13 @@ class Plan:
 
     def check_folder(self) -> None:
         """Refuse a folder that holds anything but this run, and name the differences."""
-        folder, plain = self.folder, self.settings.plain
+        folder, plain = self.folder, self.config.plain
         folder.check_usable()
         if self.stored is None:
             return
         if self.checkpoint is None:
             raise InputError(f"'{folder.path}' holds a model but no last.ckpt to resume from. Choose another --out.")
-        old, new = ({key: value for key, value in c.items() if key not in MAY_CHANGE} for c in (self.stored, plain))
+        old, new = ({key: c[key] for key in c if key not in FREE_ON_RESUMING} for c in (self.stored, plain))
         if found := differences(old, new):
             data = differences(self.stored["data"], plain["data"], "data")
             raise InputError(
@@ -69,20 +68,8 @@ class Plan:
                 + f"\nChoose another --out, or resume that run with: mmdgen train --out {as_command(folder.path)}"
             )
 
-    def began_with(self, data: DataModule) -> bool:
-        """Whether the run that resumes was trained on this data, which is read as its model's."""
-        assert self.checkpoint is not None and self.stored is not None
-        samples, checkpoint = data.samples, self.checkpoint
-        if samples.new_columns if "mmdgen_table" not in checkpoint else checkpoint["mmdgen_table"] != samples.digest:
-            return False
-        if checkpoint.get("mmdgen_data") == data.digests()["mmdgen_data"]:
-            return True
-        # The digest in a checkpoint of version 1 may be of pictures that were misread, so the path must vouch for them.
-        same_path = self.stored["data"] == self.settings.plain["data"]
-        return bool(samples.corrected and checkpoint["mmdgen"].get("upgraded") and same_path)
-
     def other_data(self) -> InputError:
-        """The refusal to resume on other data."""
+        """Return the error that refuses to resume the folder's run on other data."""
         assert self.stored is not None
         name = self.stored["data"]
         name = name.get("object", name.get("class_path")) if isinstance(name, dict) else name
@@ -93,61 +80,58 @@ class Plan:
 
 
 def make_plan(settings: Mapping[str, Any]) -> Plan:
-    """The plan for the keywords of `mmdgen.train`."""
+    """Return the plan for the keywords of `mmdgen.train`."""
     request = Request(settings)
     device, source, out = request.device(), request.get("data"), request.get("out")
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out must be a path, not {out!r}.")
     if not isinstance(source, str | os.PathLike | dict | None):
         source = open_source(source)
-        request.add_options_of(source)
-    folder = RunFolder(out or _default_folder("ring" if source is None else source))
+        request.add_defaults(source.given_settings())
+    name = _name("ring" if source is None else source)
+    folder = RunFolder(out or _default_folder(name, source))
     stored = folder.stored_settings()
     if source is None:
-        source = stored["data"] if stored else "ring"
+        name = _name(source := stored["data"] if stored else "ring")
     if holds_object(source):
         raise InputError("this run's data was an object in Python. Give it again.")
 
     seed, cache_dir = (request.get(key, stored and stored.get(key)) for key in ("seed", "cache_dir"))
     data = open_source(source, int(seed) if re.fullmatch(r"-?\d{1,100}", str(seed)) else 0, cache_dir)
-    if (column := request.get("label_column", stored and stored.get("label_column"))) is not None:
-        if not isinstance(data, TableDataModule):
-            raise InputError("label_column is for tables.")
-        data = data.labelled_by(str(column))
-    name = source_name(source)
     names = {
         "data": {"object": name} if isinstance(source, DataModule) else as_setting(source),
         "out": as_setting(out or folder.path),
     }
     if stored is None:
-        kind = data.data_kind()
-        resolved = resolve_new(
-            request, request.preset or default_preset(kind, device), kind in ("points", "table"), names
-        )
-        check_limits(plain := resolved.plain)
-        if plain["most_passes"] and plain["steps"] and not request.gives("steps", "minutes"):
-            require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
-            steps = math.ceil(plain["most_passes"] * len(data.samples.values) / plain["batch_size"])
-            plain["steps"] = min(plain["steps"], steps)
+        config = new_config(request, request.preset or data.default_preset(device), data, names)
         gpu = own_gpu(request.gpus) if device.index is None else str(device)
         batches = tuple(key for key in ("batch_size", "real_batch_size") if not request.gives(key))
-        return Plan(name, data, folder, device, resolved, None, None, gpu, batches)
-
+        return Plan(name, data, folder, device, _within_passes(config, request, data), None, None, gpu, batches)
     checkpoint = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
-    for_points = checkpoint is not None and len(checkpoint["mmdgen"]["header"]["domain"]["shape"]) == 1
-    resolved = resolve_again(request, stored, for_points, names)
     # Resolved on their own, the stored settings gain the defaults of any that came after them.
-    stored = resolve_again(Request({}), stored, for_points, {"data": stored["data"], "out": stored["out"]}).plain
-    return Plan(name, data, folder, device, resolved, stored, checkpoint)
+    completed = resumed_config(Request({}), stored, data, {"data": stored["data"], "out": stored["out"]}).plain
+    return Plan(name, data, folder, device, resumed_config(request, stored, data, names), completed, checkpoint)
 
 
-def _default_folder(source: Source) -> Path:
-    """``runs/`` and the data's name; or the folder that version 0.2 gave this same data in memory, if it is there."""
-    folder, earlier = (Path("runs") / source_name(source, by_numbers_alone) for by_numbers_alone in (False, True))
-    if folder.exists() or not (earlier / "last.ckpt").is_file() or not isinstance(source, DataModule):
+def _within_passes(config: RunConfig, request: Request, data: DataModule) -> RunConfig:
+    """Shorten a preset's ``steps`` for small data, to ``most_passes`` generated samples for each row."""
+    plain = config.plain
+    if not (plain["most_passes"] and plain["steps"]) or request.gives("steps", "minutes"):
+        return config
+    require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
+    label = {} if plain["label_column"] is None else {"label_column": plain["label_column"]}
+    rows = len(data.read_samples(replace(data.data_options(), **label)).values)  # as the run will, so only once
+    return config.with_steps(min(plain["steps"], math.ceil(plain["most_passes"] * rows / plain["batch_size"])))
+
+
+def _name(source: str | os.PathLike | dict | DataModule) -> str:
+    if isinstance(source, dict):
+        return str(source.get("class_path")).rpartition(".")[2]
+    return source.data_name() if isinstance(source, DataModule) else path_name(source)
+
+
+def _default_folder(name: str, source: object) -> Path:
+    folder = Path("runs") / name
+    if not isinstance(source, DataModule):
         return folder
-    checkpoint, samples = read_checkpoint(earlier / "last.ckpt"), source.samples
-    stored = [(each["name"], each["levels"]) for each in checkpoint["mmdgen"]["header"]["domain"].get("fields", [])]
-    same_names = stored == [(each.name, each.levels) for each in samples.fields]
-    same_numbers = checkpoint.get("mmdgen_data") in (samples.fingerprint(False), samples.fingerprint(True))
-    return earlier if same_names and same_numbers else folder
+    return older_folder(folder, lambda: source.read_samples(source.data_options()), read_checkpoint)

@@ -1,4 +1,4 @@
-"""Borrowing the process for a job, and leaving it as it was found."""
+"""Process-wide state that a job changes and must restore: logging, randomness, the import path and signals."""
 
 import contextlib
 import logging
@@ -55,7 +55,7 @@ class Signals:
 
     Attributes:
         received: The number of the latest signal, or 0.
-        can_wait: Whether someone will act on it. If not, or at a second Ctrl-C, the job stops at once.
+        can_wait: Whether a callback will act on it. If not, or at a second Ctrl-C, the job stops at once.
     """
 
     def __init__(self) -> None:

@@ -16,25 +16,25 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
 from mmdgen.errors import InputError
+from mmdgen.run.callbacks.saving import Checkpoints
 from mmdgen.run.folder import RunFolder
-from mmdgen.run.saving import Checkpoints
-from mmdgen.run.settings import TrainerSettings
+from mmdgen.run.settings.schema import TrainerSettings
 
 
-def layout(chosen: TrainerSettings) -> tuple[int, int | list[int], int]:
-    """The number of machines, the devices on each, and the number of processes in all."""
+def layout(settings: TrainerSettings) -> tuple[int, int | list[int], int]:
+    """Return the number of machines, the devices on each, and the number of processes in all."""
     torchrun = TorchElasticEnvironment.detect()
     per_node = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun else 1
-    nodes = chosen.num_nodes or (int(os.environ["WORLD_SIZE"]) // per_node if torchrun else 1)
-    devices = per_node if chosen.devices is None else chosen.devices
+    nodes = settings.num_nodes or (int(os.environ["WORLD_SIZE"]) // per_node if torchrun else 1)
+    devices = per_node if settings.devices is None else settings.devices
     return nodes, devices, nodes * (len(devices) if isinstance(devices, list) else devices)
 
 
 def build_trainer(
-    chosen: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
+    settings: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
 ) -> lightning.Trainer:
-    """A trainer for a run's devices. ``options`` go to it as they are."""
-    torchrun, (nodes, devices, processes) = TorchElasticEnvironment.detect(), layout(chosen)
+    """Build a Lightning trainer for a run's devices, and pass ``options`` on to it."""
+    torchrun, (nodes, devices, processes) = TorchElasticEnvironment.detect(), layout(settings)
     if device.index is not None:
         if devices != 1:
             raise InputError(f"device is {device}, which is one GPU. For several, give only trainer.devices.")
@@ -63,10 +63,10 @@ def build_trainer(
     return trainer
 
 
-def build_logger(chosen: TrainerSettings, folder: RunFolder) -> Any:
-    """What `Trainer` takes as its ``logger``."""
-    if not isinstance(chosen.logger, str):
-        return chosen.logger or False
+def build_logger(settings: TrainerSettings, folder: RunFolder) -> Any:
+    """Return what `Trainer` takes as its ``logger``: the user's, TensorBoard's, or False."""
+    if not isinstance(settings.logger, str):
+        return settings.logger or False
     try:
         return TensorBoardLogger(folder.path, "tensorboard", "")
     except ModuleNotFoundError:
@@ -74,22 +74,22 @@ def build_logger(chosen: TrainerSettings, folder: RunFolder) -> Any:
 
 
 def describe_devices(trainer: lightning.Trainer) -> str:
-    """Such as ``cpu x 2, float32``."""
+    """Name a trainer's devices and precision, as in ``cpu x 2, float32``."""
     device = trainer.strategy.root_device
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     count = f" x {trainer.world_size}" if trainer.world_size > 1 else ""
     return f"{name}{count}, {trainer.precision.replace('32-true', 'float32')}"
 
 
-def choose_precision(asked: Any, device: torch.device, on_images: bool, with_backbone: bool) -> Any:
-    """With ``auto``, 16 bits where they pay.
+def choose_precision(asked: Any, device: torch.device, suits_16_bits: bool, with_backbone: bool) -> Any:
+    """Return the precision that was ``asked`` for, or with ``auto``, 16 bits where they make training faster.
 
     Points stay in float32, since bfloat16's rounding is a third of their noise. A CPU gains only on large
     networks, and only if it has the instructions. Nothing is timed, so a repeated run makes the same choice.
     """
     if asked != "auto":
         return asked
-    if device.type == "cuda" and on_images:
+    if device.type == "cuda" and suits_16_bits:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     if device.type == "cpu" and with_backbone and torch.cpu._is_avx512_bf16_supported():
         return "bf16-mixed"
@@ -97,6 +97,6 @@ def choose_precision(asked: Any, device: torch.device, on_images: bool, with_bac
 
 
 def _cluster(processes: int) -> ClusterEnvironment:
-    """SLURM's if ``srun`` started exactly these processes. Left to guess, Lightning takes any job or MPI for one."""
+    """Use SLURM only if ``srun`` started exactly these processes. Lightning would take any job for a cluster."""
     by_srun = "SLURM_STEP_ID" in os.environ and os.environ.get("SLURM_NTASKS") == str(processes)
     return SLURMEnvironment(auto_requeue=False) if by_srun and processes > 1 else LightningEnvironment()

@@ -8,21 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmdgen.data.clusters import dissolve_small, find_clusters, match_clusters
-from mmdgen.data.partition import Partition
-from mmdgen.nets.domain import Domain
-from mmdgen.training.real import RealFeatures
+from mmdgen.dataset import Dataset, Partition
+from mmdgen.model import Domain
+from mmdgen.training.clusters import dissolve_small, find_clusters, match_clusters
+from mmdgen.training.real_features import RealFeatures
 
 _WIDTH = 128
 _FITTED_ROWS = 2048
-_TRIAL_IMAGES, _TRIAL_POINTS = 16, 512  # drawn with each of a trained model's labels
 
 Draw = Callable[[int, int], list[Tensor]]
-"""Gives the features of so many generated samples with one label."""
+"""Takes a label and a count, and returns the features of so many generated samples with that label."""
 
 
 class Sketch:
-    """A short vector for each sample: the principal components of its blocks, large ones averaged over their groups."""
+    """Maps rows to short vectors to cluster: the principal components of their features, with large blocks pooled."""
 
     def __init__(self, real: RealFeatures, rows: np.ndarray) -> None:
         self.real, self.rows = real, rows[:_FITTED_ROWS]
@@ -49,13 +48,13 @@ def _averaged(blocks: list[Tensor]) -> list[Tensor]:
     return [block.flatten(1) if block[0].numel() <= 2 * _WIDTH else block.mean(1) for block in blocks]
 
 
-def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain | None, draw: Draw) -> Partition:
-    """Split every class into up to ``each`` clusters.
+def label_rows(data: Dataset, sketch: Sketch, trained: Domain | None, draw: Draw) -> Partition:
+    """Split every class of a data set into clusters, as many as it has labels for at most.
 
     Args:
-        by_class: Its labels are class numbers.
-        trained: For a generator that has been trained already. Rows then take the label whose samples they resemble.
+        trained: The domain of a generator that was trained before. Each row takes the label whose samples it resembles.
     """
+    by_class, each = data.partition, data.domain.labels_per_class
     if each == 1:
         return by_class
     labels = by_class.labels * each
@@ -64,10 +63,10 @@ def label_rows(by_class: Partition, each: int, sketch: Sketch, trained: Domain |
         rows, first = by_class.train[members], number * each
         shares = np.array(trained.label_weights[first : first + each] if trained else [])
         if trained and len(used := shares.nonzero()[0]):
-            count = _TRIAL_IMAGES if trained.is_images else _TRIAL_POINTS
+            count = trained.modality.trial_samples
             centres = torch.stack([sketch.of_features([draw(first + int(i), count)]).mean(0) for i in used])
             clusters = used[match_clusters(sketch, rows, centres, centres.new_tensor(shares[used]))]
         else:
             clusters = find_clusters(sketch, rows, each)
-        labels[members] += dissolve_small(sketch, rows, clusters, sketch.real.data.samples.records_of(rows))
+        labels[members] += dissolve_small(sketch, rows, clusters, data.samples.records_of(rows))
     return dataclasses.replace(by_class, labels=labels)

@@ -1,17 +1,19 @@
-"""How much of a GPU's memory a step on images needs, so that the batch and the feature cache can leave it that."""
+"""Estimating the GPU memory that a step needs, so that the batch and the feature cache can be fitted around it."""
 
 import torch
 from torch import Tensor, nn
 
-from mmdgen.nets.model import generate, latent_dim_of
-from mmdgen.training.space import Space
+from mmdgen.model import Domain, Encoder
+from mmdgen.model.generator import generate, latent_dim_of
 
 _OVER_SAVED = 0.8  # a step's peak in 16 bits, with its gradients and workspaces, over what float32 saves for them
 _SHARE_OF_A_GPU = 0.6  # for a step. The rest is for the cache, the weights, CUDA itself and a display
 
 
-def bytes_a_sample(generator: nn.Module, space: Space, takes_labels: bool) -> float:
-    """The memory that each generated sample adds to a step, from what autograd saves for two and for four of them."""
+def bytes_a_sample(generator: nn.Module, encoders: list[Encoder], domain: Domain) -> float:
+    """Estimate what each generated sample adds to a step, from what autograd saves for two and for four of them."""
+    if not domain.modality.fills_memory:
+        return 0
     device = next(generator.parameters()).device
 
     def saved(count: int) -> int:
@@ -21,10 +23,10 @@ def bytes_a_sample(generator: nn.Module, space: Space, takes_labels: bool) -> fl
             return storages.setdefault(tensor.untyped_storage().data_ptr(), tensor)
 
         latents = torch.zeros(count, latent_dim_of(generator), device=device, requires_grad=True)
-        labels = torch.zeros(count, dtype=torch.long, device=device) if takes_labels else None
+        labels = torch.zeros(count, dtype=torch.long, device=device) if domain.label_weights else None
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             samples = generate(generator, latents, labels)
-            for encoder in space.declared:
+            for encoder in encoders:
                 encoder.blocks(samples)
         return sum(tensor.untyped_storage().nbytes() for tensor in storages.values())
 
@@ -32,7 +34,7 @@ def bytes_a_sample(generator: nn.Module, space: Space, takes_labels: bool) -> fl
 
 
 def halvings_to_fit(batch_size: int, each: float, memory: float, smallest: int) -> int:
-    """How often a batch of samples that take ``each`` bytes must be halved for a GPU, down to the ``smallest``."""
+    """Return how often to halve a batch, down to the ``smallest``, for samples of ``each`` bytes to fit ``memory``."""
     count = 0
     while (batch_size >> count) * each > _SHARE_OF_A_GPU * memory and batch_size >> (count + 1) >= smallest:
         count += 1
@@ -40,5 +42,5 @@ def halvings_to_fit(batch_size: int, each: float, memory: float, smallest: int) 
 
 
 def cache_budget(free: float, step: float) -> float:
-    """Half of the ``free`` memory, or less if a step, with a third to spare, needs more than the other half."""
+    """Return the bytes for the feature cache: half of those ``free``, or what a ``step`` and a third more leave."""
     return max(0.0, min(free / 2, free - step * 4 / 3))

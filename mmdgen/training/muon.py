@@ -13,14 +13,14 @@ _POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 4
 
 
 class Muon(torch.optim.Adam):
-    """Moves each hidden matrix along its momentum with all singular values made about equal.
+    """An optimiser that moves each hidden matrix along its momentum with all singular values made about equal.
 
     Such an update is scaled to the size of Adam's, so the two rates are alike. `torch.optim.Muon`
     takes no convolutions, and computes in bfloat16, which many CPUs only emulate. Like a fused Adam,
     this skips a step when its ``found_inf`` is 1.
 
     Args:
-        network: Its embeddings, vectors and narrow matrices get Adam.
+        network: The module to train. Its embeddings, vectors and narrow matrices get Adam.
         lr: Adam's rate.
         ratio: Muon's rate over Adam's.
     """
@@ -63,7 +63,7 @@ class Muon(torch.optim.Adam):
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """A matrix with the same singular vectors, and singular values near 1, by Newton-Schulz iteration.
+    """Return a matrix with the same singular vectors, and singular values near 1, by Newton-Schulz iteration.
 
     The iteration runs on the smaller Gram matrix, so the long side is multiplied only twice.
     """

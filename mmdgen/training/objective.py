@@ -22,8 +22,8 @@ class Term:
     Args:
         head: By default, the head of the flow that is trained with.
         weight: The factor on this part.
-        blocks: Their numbers, counted from 0 in the order in which the encoders return them. Or ``positions``, for
-            any that hold the positions of a feature map; or ``groups``, for all others.
+        blocks: The numbers of the feature blocks, counted from 0 in the order in which the encoders return them. Or
+            ``positions``, for all that hold the positions of a feature map; or ``groups``, for all others.
     """
 
     head: Head | None = None
@@ -34,7 +34,7 @@ class Term:
         require_positive(weight=self.weight)
 
     def numbers(self, holds_positions: list[bool]) -> list[int]:
-        """The term's blocks, given which of all blocks hold positions."""
+        """Return the numbers of the term's blocks, given which of all blocks hold positions."""
         if self.blocks in ("groups", "positions"):
             return [i for i, holds in enumerate(holds_positions) if holds == (self.blocks == "positions")]
         if not self.blocks or not set(self.blocks) <= set(range(len(holds_positions))):
@@ -62,7 +62,7 @@ class Objective(nn.Module):
         return self.given[0]
 
     def arrange(self, holds_positions: list[bool]) -> None:
-        """Set up the flows for a space's blocks, to be weighed before use. Later calls change nothing."""
+        """Create a flow for each term and block, unless there are some already. Call `weigh` before using them."""
         if self.flows:
             return
         self.holds_positions = holds_positions
@@ -87,7 +87,7 @@ class Objective(nn.Module):
         return [flow.head for flow in self._flows]
 
     def blocks_where(self, condition: Callable[[Head], bool]) -> set[int]:
-        """The blocks that have a head which meets a condition."""
+        """Return the numbers of the blocks that have a head which meets a condition."""
         return {block for flow, (block, _) in zip(self._flows, self.uses) if condition(flow.head)}
 
     def fit(self, real: Mapping[int, Tensor]) -> None:
@@ -100,7 +100,7 @@ class Objective(nn.Module):
     def forward(
         self, x: Mapping[int, Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float | Tensor
     ) -> Tensor:
-        """The loss of generated blocks ``x`` against real blocks ``y``, whose rows come problem after problem.
+        """Return the loss of generated blocks ``x`` against real blocks ``y``, whose rows come problem after problem.
 
         Args:
             labels: One for each problem, if there are labels.
@@ -114,7 +114,7 @@ class Objective(nn.Module):
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
 
     def _as_problems(self, blocks: Mapping[int, Tensor], number: int, problems: int) -> Tensor:
-        """A block ``(problems * n, groups, d)`` as ``(problems, groups, n, d)``. Positions make a single group."""
+        """Reshape a block ``(problems * n, groups, d)`` to ``(problems, groups, n, d)``. Positions make one group."""
         block = blocks[number].unflatten(0, (problems, -1))
         return block.flatten(1, 2)[:, None] if self.holds_positions[number] else block.transpose(1, 2)
 
@@ -124,5 +124,5 @@ class Objective(nn.Module):
 
 
 def _with_head(flow: NoisyFlow, head: Head) -> NoisyFlow:
-    """A copy of a flow, with another head in place of its own."""
+    """Copy a flow, with another head in place of its own."""
     return copy.deepcopy(flow, {id(flow.head): head})

@@ -1,20 +1,18 @@
-"""What happens to a gradient: the learning rate, clipping, skipping and averaging."""
+"""What happens to a gradient: the learning rate, clipping, skipping, and the moving average of the weights."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import require_positive, require_share
 from mmdgen.training.muon import Muon
+from mmdgen.training.options import TrainingOptions
 
 _BETAS, _CLIPPED_AT = (0.9, 0.99), 1.0
 
 
 class Optimiser(nn.Module):
-    """The policy around Adam or `Muon`. All of it is a function of the step, so a longer run follows its new total.
-
-    The arguments are `FlowModule`'s.
+    """The schedules and guards around Adam or `Muon`. They depend on the step alone, so a run can be extended.
 
     Attributes:
         skipped: How many steps had a gradient that was not finite.
@@ -22,29 +20,28 @@ class Optimiser(nn.Module):
 
     skipped: Tensor
 
-    def __init__(self, lr: float, ema: float, muon: float | None, warm_up: int, hold: float) -> None:
+    def __init__(self, options: TrainingOptions) -> None:
         super().__init__()
-        require_positive(lr=lr, warm_up=warm_up, muon=1 if muon is None else muon)
-        require_share(ema=ema, hold=hold)
-        self.lr, self.ema, self.muon, self.warm_up, self.hold = lr, ema, muon, warm_up, hold
+        self.options = options
         self.register_buffer("skipped", torch.zeros(()))
 
     def build(self, generator: nn.Module) -> torch.optim.Optimizer:
-        if self.muon:
-            return Muon(generator, self.lr, self.muon, _BETAS)
-        return torch.optim.Adam(generator.parameters(), self.lr, _BETAS, fused=True)
+        """Return a new `Muon`, if the options ask for it, or else a fused Adam."""
+        if self.options.muon:
+            return Muon(generator, self.options.lr, self.options.muon, _BETAS)
+        return torch.optim.Adam(generator.parameters(), self.options.lr, _BETAS, fused=True)
 
     def rate(self, step: int, total: int | None) -> float:
-        """Warm up, hold, then fall linearly to 0."""
-        falling = min(1, (1 - step / total) / (1 - self.hold)) if total else 1
-        return float(self.lr * min(1, (step + 1) / self.warm_up) * falling)
+        """Return the learning rate of a step. It warms up, holds, and then falls linearly to 0 at the ``total``."""
+        falling = min(1, (1 - step / total) / (1 - self.options.hold)) if total else 1
+        return float(self.options.lr * min(1, (step + 1) / self.options.warm_up) * falling)
 
     def decay(self, step: int) -> float:
-        """The share of the averaged weights that a step keeps, which is small at first."""
-        return float(min(self.ema, step / (step + 20)))
+        """Return the share of the moving average that a step keeps. It is small at first, to forget the start."""
+        return float(min(self.options.ema, step / (step + 20)))
 
     def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor, rate: Tensor) -> None:
-        """The backward pass and the update, in a form that a CUDA graph can record."""
+        """Run the backward pass and the update, in a form that a CUDA graph can record."""
         (group,) = optimizer.param_groups
         usual = {key: group[key] for key in ("lr", "capturable")}  # which is what checkpoints hold
         group.update(lr=rate, capturable=loss.is_cuda and torch.cuda.is_current_stream_capturing())
@@ -68,9 +65,9 @@ class Optimiser(nn.Module):
             optimizer.found_inf = failed
 
     @torch.no_grad()
-    def average(self, averaged: nn.Module, generator: nn.Module, decay: float | Tensor) -> None:
-        """Move the averaged weights towards the generator's."""
-        kept, current = list[Tensor](averaged.parameters()), list[Tensor](generator.parameters())
+    def update_ema(self, ema: nn.Module, generator: nn.Module, decay: float | Tensor) -> None:
+        """Move the weights of the moving average ``ema`` towards the generator's, and copy its buffers."""
+        kept, current = list[Tensor](ema.parameters()), list[Tensor](generator.parameters())
         torch._foreach_lerp_(kept, current, list[Any]([1 - decay]) * len(kept))
-        for kept_buffer, buffer in zip(averaged.buffers(), generator.buffers()):
+        for kept_buffer, buffer in zip(ema.buffers(), generator.buffers()):
             kept_buffer.copy_(buffer)

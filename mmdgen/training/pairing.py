@@ -9,12 +9,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mmdgen.errors import require_share
-
 _REGRESSING = 1 / 12  # of the paired part
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pairing:
     """When latents are paired, and how hard the pairs pull.
 
@@ -26,11 +24,8 @@ class Pairing:
     share: float = 0.0
     regression: bool = True
 
-    def __post_init__(self) -> None:
-        require_share(paired=self.share)
-
     def pull(self, step: int, total: int | None) -> float:
-        """The size of the pull, where a balanced head's force is 1. It falls linearly to 0."""
+        """Return the size of the pull, where a balanced head's force is 1. It falls linearly to 0."""
         return max(0.0, 1 - step / (self.share * total)) if self.share and total else 0.0
 
     def is_regressing(self, step: int, total: int | None) -> bool:
@@ -38,7 +33,7 @@ class Pairing:
 
 
 def find_codes(points: Tensor, labels: Tensor, width: int) -> Tensor:
-    """A latent for each point: its principal components about its cluster's mean, whitened.
+    """Give each point a latent: its principal components about its cluster's mean, whitened.
 
     Where the points span fewer than ``width`` dimensions, the rest are random.
     """

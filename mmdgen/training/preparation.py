@@ -1,89 +1,95 @@
-"""Fitting everything to a data set before the first step: scales, the cache, heads and clusters."""
+"""Fitting everything to a data set before the first step: the feature scales, the cache, the heads and the clusters."""
 
-import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmdgen import privacy
-from mmdgen.data import DataModule
-from mmdgen.data.partition import Partition
+from mmdgen.dataset import DataOptions, Dataset, Partition
 from mmdgen.errors import InputError
-from mmdgen.nets import TableNet
-from mmdgen.nets.domain import Domain
-from mmdgen.nets.model import code_dim_of, generate, latent_dim_of
+from mmdgen.model import Domain
+from mmdgen.model.generator import Generator, code_dim_of, generate, trial_inputs
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import memory
-from mmdgen.training.feed import Feed, restore_partition
+from mmdgen.training.checkpointing import stored_partition
 from mmdgen.training.labelling import Sketch, label_rows
-from mmdgen.training.objective import Objective
+from mmdgen.training.options import TrainingOptions
 from mmdgen.training.pairing import find_codes
 from mmdgen.training.ranks import Ranks
-from mmdgen.training.real import RealFeatures, chunks_of
-from mmdgen.training.space import Space
+from mmdgen.training.real_batches import RealBatches
+from mmdgen.training.real_features import RealFeatures, chunks_of
+from mmdgen.training.step import Parts
 
-_CALIBRATION_ROWS = 1024  # more for points, where a column may be rarely anything but 0
+_FITTED_ROWS = 1024  # for the feature scales, at least; and for each label of a generator, at most
 
 
 @dataclass
 class Preparation:
-    """Every rank prepares, and then takes the first rank's results.
+    """Every rank prepares on its own, and then takes the first rank's results.
 
     Args:
-        generator: The averaged one.
-        autocast: The precision that steps run in, and so the cache is filled in.
+        autocast: Enters the precision that steps run in, in which the feature cache is filled too.
     """
 
-    generator: nn.Module
-    space: Space
-    objective: Objective
+    parts: Parts
+    options: TrainingOptions
     ranks: Ranks
     device: torch.device
     autocast: Callable[[], AbstractContextManager]
-    cache_mb: float | None
-    batch_size: int
-    paired: bool
 
     @torch.inference_mode(False)  # validation may come first, and training needs ordinary tensors
     @torch.no_grad()
-    def feed(self, data: DataModule, trained: Domain | None, stored: dict[str, Any]) -> Feed:
-        """Do what has not been done yet.
+    def real_batches(
+        self, data: Dataset, batches: DataOptions | None, trained: Domain | None, stored: dict[str, Any] | None
+    ) -> RealBatches:
+        """Compute the feature scales, the cache and the clusters, unless a checkpoint restored them.
 
         Args:
-            trained: What the generator has learned so far, if anything.
+            batches: How batches are drawn, or None if they come from the user's own loader.
+            trained: The domain of the generator, if it has been trained before.
             stored: The partition in the checkpoint that is being resumed, if there is one.
         """
         self._check_generator(data.domain)
-        restored = restore_partition(stored, data) if stored else None
+        restored = stored_partition(stored, data) if stored else None
         with seeded(derive(0, "fit"), self.device):  # the same for every seed, as the split is
-            real = self._real_features(data, (restored or data.partition).train)
-            partition = restored or self._partition(real, trained)
-        return Feed(real, self.ranks.from_first(partition))
+            features = self._features(data, (restored or data.partition).train, may_cache=batches is not None)
+            data = data.with_partition(self.ranks.from_first(restored or self._partition(features, trained)))
+        if not stored and not data.domain.conditions.width:
+            self._initialise_generator(data)
+        if trained:
+            codec = data.domain.codec.succeeding(trained.codec, self.parts.generator)
+            data = replace(data, domain=replace(data.domain, codec=codec))
+        real = RealBatches(data, features, batches or DataOptions())
+        size, problems = self.options.batch_size, real.sampler.problems
+        if size // problems < 2 or size // problems * problems < self.ranks.count:
+            raise InputError(
+                f"batch_size is {size}, but it needs 2 samples for each of {problems} problem(s) a step, "
+                "and 1 for each device."
+            )
+        return real
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
-    def fit_generator(self, feed: Feed, trained_copy: nn.Module) -> None:
-        """Fit the maps of a `TableNet` to the real samples of each label, in both copies of it."""
-        if isinstance(self.generator, TableNet):
-            for label in np.unique(feed.partition.labels).tolist():
-                rows = feed.partition.train[feed.partition.labels == label]
-                rows = rows[privacy.one_row_each(feed.data.samples.records_of(rows))][:_CALIBRATION_ROWS]
+    def _initialise_generator(self, data: Dataset) -> None:
+        generator, partition = self.parts.ema_generator, data.partition
+        if isinstance(generator, Generator) and generator.stores_statistics:
+            for label in np.unique(partition.labels).tolist():
+                rows = partition.train[partition.labels == label]
+                rows = rows[privacy.one_row_each(data.samples.records_of(rows))][:_FITTED_ROWS]
                 if len(rows) >= privacy.LEAST_RECORDS:
-                    self.generator.fit(feed.data.rows(rows), label)
-            trained_copy.load_state_dict(self.generator.state_dict())
+                    generator.initialise(data.rows(rows), label)
+            self.parts.generator.load_state_dict(generator.state_dict())
 
-    def _real_features(self, data: DataModule, rows: np.ndarray) -> RealFeatures:
-        space, objective, is_new = self.space, self.objective, not self.space.scales
-        if is_new:
-            count = _CALIBRATION_ROWS if data.units.is_images else max(_CALIBRATION_ROWS, 2**21 // data.units.shape[0])
-            space.calibrate(lambda: chunks_of(data, rows[:count], self.device))
+    def _features(self, data: Dataset, rows: np.ndarray, may_cache: bool) -> RealFeatures:
+        space, objective, is_new = self.parts.space, self.parts.objective, not self.parts.space.scales
+        if is_new:  # many rows where they are cheap, since a column may rarely be anything but 0
+            count = max(_FITTED_ROWS, data.domain.modality.scale_numbers // int(np.prod(data.domain.shape)))
+            space.fit(lambda: chunks_of(data, rows[:count], self.device))
             self.ranks.equalise(space, self.device)
-        space.arrange(data.rows(rows[:2]).to(self.device))
+        space.arrange(data.rows(rows[:2]).to(self.device), data.domain.codec.clip)
         objective.arrange(space.holds_positions)
         objective.weigh(space.emphases)
         objective.to(self.device)
@@ -91,44 +97,43 @@ class Preparation:
         real = RealFeatures(data, space, ordinary | objective.blocks_where(lambda head: head.needs_data), self.device)
         sampled = objective.blocks_where(lambda head: head.has_state) if is_new else set()
         with self.autocast():
-            samples = real.prepare(rows, self.ranks.from_first(self._budget(data.domain)), sampled)
+            samples = real.prepare(rows, self.ranks.from_first(self._budget(data.domain)) if may_cache else 0, sampled)
         if samples:
-            objective.fit(space.paired_with(samples, real.conditions(rows)))
+            objective.fit(space.append_conditions(samples, real.conditions(rows)))
             self.ranks.equalise(objective, self.device)
         return real
 
     def _partition(self, real: RealFeatures, trained: Domain | None) -> Partition:
-        data = real.data
-        sketch = Sketch(real, data.partition.train)
-        partition = label_rows(data.partition, data.domain.labels_per_class, sketch, trained, self._draw)
-        if trained or not self.paired:  # a trained generator has a use for its latents already
+        sketch = Sketch(real, real.data.partition.train)
+        partition = label_rows(real.data, sketch, trained, self._trial_features)
+        if trained or not self.options.paired:  # a trained generator has a use for its latents already
             return partition
-        codes = find_codes(sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.generator))
-        return dataclasses.replace(partition, codes=codes.half().numpy())
+        codes = find_codes(
+            sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.parts.generator)
+        )
+        return replace(partition, codes=codes.half().numpy())
 
     def _budget(self, domain: Domain) -> float:
-        if self.cache_mb is not None:
-            return 1e6 * self.cache_mb
+        """Return the bytes that the feature cache may take."""
+        if self.options.feature_cache_mb is not None:
+            return 1e6 * self.options.feature_cache_mb
         if self.device.type != "cuda":
             return 1e9
-        each = memory.bytes_a_sample(self.generator, self.space, bool(domain.label_weights)) if domain.is_images else 0
-        return memory.cache_budget(torch.cuda.mem_get_info(self.device)[0], each * self.batch_size / self.ranks.count)
+        networks = self.parts.ema_generator, self.parts.space.declared
+        step = memory.bytes_a_sample(*networks, domain) * self.options.batch_size / self.ranks.count
+        return memory.cache_budget(torch.cuda.mem_get_info(self.device)[0], step)
 
-    def _samples(self, label: int | None, count: int) -> Tensor:
-        latents = torch.randn(count, latent_dim_of(self.generator), device=self.device)
-        labels = None if label is None else torch.full((count,), label, device=self.device)
-        return generate(self.generator.eval(), latents, labels)
+    def _trial(self, label: int | None, count: int) -> Tensor:
+        return generate(self.parts.ema_generator.eval(), *trial_inputs(self.parts.ema_generator, count, label))
 
-    def _draw(self, label: int, count: int) -> list[Tensor]:
-        return self.space.groups(self.space(self._samples(label, count)))
+    def _trial_features(self, label: int, count: int) -> list[Tensor]:
+        return self.parts.space.groups_of([self._trial(label, count)])
 
     def _check_generator(self, domain: Domain) -> None:
-        labels = len(domain.label_weights)
+        labels, width = len(domain.label_weights), domain.conditions.width
         with seeded(0, self.device):
-            shape = list(self._samples(labels - 1 if labels else None, 2).shape[1:])
-        if code_dim_of(self.generator) <= len(domain.condition_mean):
-            raise InputError(
-                f"the generator needs more latents than the {len(domain.condition_mean)} that conditions replace."
-            )
+            shape = list(self._trial(labels - 1 if labels else None, 2).shape[1:])
+        if code_dim_of(self.parts.generator) <= width:
+            raise InputError(f"the generator needs more latents than the {width} that conditions replace.")
         if shape != domain.shape:
             raise InputError(f"the generator makes samples of shape {shape}, but the data's is {domain.shape}.")

@@ -6,24 +6,24 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from mmdgen.training.state import load_growing
+from mmdgen.training.buffers import load_growing
 
 Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's number, and how many there are."""
+    """This process's number among those of a distributed run, their count, and the exchanges between them."""
 
     rank: int = 0
     count: int = 1
 
     def share(self, rows: int) -> slice:
-        """This rank's rows of a batch. Shares may be unequal."""
+        """Return this rank's slice of a batch of so many ``rows``. Shares may be unequal."""
         return slice(rows * self.rank // self.count, rows * (self.rank + 1) // self.count)
 
     def gather(self, blocks: list[Tensor], rows: int) -> list[Tensor]:
-        """Whole blocks from each rank's share of them, in one exchange. Gradients reach this rank's share alone."""
+        """Join every rank's share of some blocks, in one exchange. Gradients reach this rank's share alone."""
         if self.count == 1 or not blocks:
             return blocks
         widths, mine = [block[0].numel() for block in blocks], self.share(rows)
@@ -35,11 +35,11 @@ class Ranks:
         return [part.unflatten(1, block.shape[1:]) for part, block in zip(whole.split(widths, 1), blocks)]
 
     def concatenate(self, part: Tensor) -> Tensor:
-        """Every rank's ``part``, one after another. They have one shape."""
+        """Concatenate every rank's ``part``. All must have the same shape."""
         return self.gather([part], len(part) * self.count)[0]
 
     def from_first(self, value: Value) -> Value:
-        """The first rank's ``value``. Devices round differently, and have different amounts of memory."""
+        """Return the first rank's ``value`` on all ranks, whose own could differ with their rounding or memory."""
         box = [value]
         if self.count > 1:
             torch.distributed.broadcast_object_list(box)

@@ -1,0 +1,52 @@
+"""The options that decide how a data set is read, split and batched."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from mmdgen.errors import InputError, require_positive
+from mmdgen.options import MAY_CHANGE
+
+if TYPE_CHECKING:
+    from mmdgen.modality import Modality
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """Each field is also a setting of a run.
+
+    Args:
+        real_batch_size: Real samples in a step, over all devices together.
+        seed: With the step's number, it decides each batch.
+        conditional: Train a generator that takes a class. By default, only when training a model further that has
+            as many classes as the data. False also ignores continuous conditions.
+        clusters: Split the data into at most this many clusters, shared evenly among the classes.
+        problems_per_step: How many classes or clusters a step takes, at random. Each is a two-sample problem.
+        smallest_class: Leave out any class with fewer different samples, as a generator could only copy it.
+        flips: Train on mirror images too. With ``auto``, only where they belong to the same distribution.
+        size: Resize and centre-crop images to this many pixels square.
+        fallback_size: Without a ``size``, the side of images that are large or differ in size. None keeps any size.
+        label_column: The column of a table that holds the classes.
+    """
+
+    real_batch_size: int = field(default=256, metadata=MAY_CHANGE)
+    seed: int = 0
+    conditional: bool | None = None
+    clusters: int = 1
+    problems_per_step: int = 8
+    smallest_class: int = 1
+    flips: bool | Literal["auto"] = False
+    size: int | None = None
+    fallback_size: int | None = None
+    label_column: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive(
+            real_batch_size=self.real_batch_size, clusters=self.clusters, problems_per_step=self.problems_per_step
+        )
+
+    def for_reading(self, modality: "Modality") -> list[object]:
+        """Return the values of a modality's `Modality.own_options`, and refuse any that is another modality's."""
+        for name, kind in [("size", "images"), ("label_column", "tables")]:
+            if getattr(self, name) is not None and name not in modality.own_options:
+                raise InputError(f"{name} is for {kind}, but the data is {modality.name}.")
+        return [getattr(self, name) for name in modality.own_options]

@@ -1,0 +1,1 @@
+"""Grey and colour images. `mmdgen.images.modality.Images` answers for them."""

@@ -1,0 +1,139 @@
+"""The generator for photographs."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmdgen.errors import InputError, require_positive
+from mmdgen.images.convolutions import doubled_convolution, narrowing_convolution
+from mmdgen.images.generators import check_blocks, doublings
+from mmdgen.model.generator import Generator, with_labels
+
+_NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
+_REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
+
+
+class GrainNet(Generator):
+    """A generator of photographs of any size, with per-pixel normalisation and a map of noise at each scale.
+
+    The noise gives texture its randomness, so the code can spend itself on content. Both travel in
+    the latent vector, the code first, so the generator is a function of its inputs alone.
+
+    Args:
+        shape: ``[channels, height, width]``.
+        num_classes: How many labels it takes (classes or clusters); 0 for none.
+        latent_dim: The width of the code.
+        hidden: Units in each of the two layers before the first feature map.
+        width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 32.
+        grown: How many of the last doublings only add detail to an enlarged picture. `grow` sets this.
+        blocks: Residual blocks after each of the first four doublings. The preset for a GPU has one.
+
+    Attributes:
+        code_dim: The width of the code.
+        latent_dim: The width of the whole input.
+    """
+
+    blends_labels = True
+    code_dim: int
+
+    def __init__(
+        self,
+        shape: list[int],
+        num_classes: int = 0,
+        latent_dim: int = 32,
+        hidden: int = 256,
+        width: int = 128,
+        grown: int = 0,
+        blocks: int = 0,
+    ) -> None:
+        super().__init__()
+        count, self.first_map = doublings("GrainNet", shape, start=4)
+        require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
+        if not 0 <= grown < count:
+            raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
+        check_blocks("GrainNet", blocks)
+        self.shape, self.code_dim = list(shape), latent_dim
+        sizes = dict(latent_dim=latent_dim, hidden=hidden, width=width, grown=grown, blocks=blocks)
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
+        self.noise_sizes = [0, *(math.prod(self.first_map) * 4**i for i in range(1, count))]
+        self.latent_dim = latent_dim + sum(self.noise_sizes)
+        self.embed = nn.Linear(latent_dim, hidden)
+        nn.init.kaiming_normal_(self.embed.weight, nonlinearity="linear")  # the code and the label start equally strong
+        self.classes = nn.Embedding(num_classes, hidden) if num_classes else None
+        self.project = nn.Sequential(
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
+            *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
+        )
+        channels = [width, *(max(min(width, _NARROWEST), width >> i) for i in range(count))]
+        self.stages = nn.ModuleList(
+            _Stage(a, b, noisy=i > 0, blocks=blocks if i < _REFINED_STAGES else 0)
+            for i, (a, b) in enumerate(pairwise(channels))
+        )
+        self.outs = nn.ModuleList(nn.Conv2d(c, shape[0], 3, padding=1) for c in channels[-1 - grown :])
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        code, *noises = latents.split([self.code_dim, *self.noise_sizes], dim=1)
+        x = self.project(with_labels(self.embed(code), self.classes, labels))
+        x, maps = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), []
+        for stage, noise in zip(self.stages, noises):
+            x = stage(x, noise)
+            maps.append(x)
+        shown = zip(maps[-len(self.outs) :], self.outs)
+        first, *details = (narrowing_convolution(functional.leaky_relu(x, 0.2), out) for x, out in shown)
+        logits = first.float()
+        for detail in details:
+            logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
+        return logits[..., : self.shape[1], : self.shape[2]].sigmoid()
+
+    def grow(self, factor: int) -> "GrainNet":
+        """Return a generator of pictures ``factor`` times as large, which at first only enlarges this one's."""
+        if factor < 2 or factor & (factor - 1):
+            raise InputError(f"a generator grows by a power of two, not by {factor}.")
+        channels, height, width = self.shape
+        arguments: dict = self.init_args | {"shape": [channels, height * factor, width * factor]}
+        arguments["grown"] += factor.bit_length() - 1
+        larger = GrainNet(**arguments)
+        for parameter in larger.outs.parameters():
+            nn.init.zeros_(parameter)
+        larger.load_state_dict(self.state_dict(), strict=False)
+        return larger
+
+
+class _Stage(nn.Module):
+    """Normalises each pixel, adds noise, doubles the size through a convolution, and refines the result."""
+
+    def __init__(self, channels: int, out_channels: int, noisy: bool, blocks: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.empty(channels).normal_().mul_(0.1)) if noisy else None
+        self.conv = nn.Conv2d(channels, out_channels, 3, padding=1)
+        self.blocks = nn.Sequential(*(_Residual(out_channels) for _ in range(blocks)))
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        pixels = _normalised_pixels(x)
+        if self.gain is not None:
+            pixels = torch.addcmul(pixels, noise.reshape(*pixels.shape[:3], 1).to(pixels), self.gain.to(pixels))
+        return self.blocks(doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv))
+
+
+class _Residual(nn.Module):
+    """Adds the result of two convolutions, which starts at 0."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.first(_normalised_pixels(x).permute(0, 3, 1, 2))
+        return x + self.second(functional.leaky_relu(hidden, 0.2))
+
+
+def _normalised_pixels(x: Tensor) -> Tensor:
+    """Move a map's channels last, and give each pixel's channels mean 0 and variance 1."""
+    with torch.autocast(x.device.type, enabled=False):  # a GPU's would write float32, only to round it again
+        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2])

@@ -1,0 +1,118 @@
+"""`Domain`: what a generator's samples are, and which classes and conditions it takes."""
+
+import functools
+import operator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmdgen.errors import InputError
+from mmdgen.model.codec import CONTRADICTION, Codec, require, require_finite
+from mmdgen.model.conditions import Conditions
+
+if TYPE_CHECKING:
+    from mmdgen.modality import Modality
+
+_MAX_THRESHOLDS = 2**26  # classes times labels, in the table that picks a label for each sample
+
+
+@dataclass(frozen=True)
+class Domain:
+    """All that is needed to turn a generator's output into samples. It is stored with the weights.
+
+    A generator's *label* is the number of a cluster. Each class owns `labels_per_class` consecutive labels, and
+    without classes all labels are clusters of the whole data set.
+
+    Args:
+        modality: The kind of data.
+        codec: Converts between the data's units and the network's.
+        classes: The class names of a conditional generator.
+        label_weights: The share of the data that has each label. It is empty if the generator takes no labels.
+        conditions: The standardisation of continuous conditions, if the model takes any.
+    """
+
+    modality: "Modality" = field(compare=False)
+    codec: Codec
+    classes: list[str] = field(default_factory=list)
+    label_weights: list[float] = field(default_factory=list)
+    conditions: Conditions = field(default_factory=Conditions)
+
+    @property
+    def shape(self) -> list[int]:
+        """The shape of one sample as the generator makes it."""
+        return self.codec.shape
+
+    @property
+    def labels_per_class(self) -> int:
+        """How many clusters each class has room for."""
+        return max(1, len(self.label_weights) // max(1, len(self.classes)))
+
+    def as_header(self) -> dict[str, Any]:
+        """Return the domain as JSON values, for the model's file."""
+        labels = {"classes": self.classes, "label_weights": self.label_weights, "conditions": vars(self.conditions)}
+        return {"kind": self.modality.name, "codec": self.codec.as_header(), **labels}
+
+    @classmethod
+    def from_header(cls, stored: dict[str, Any], modality: "Modality") -> "Domain":
+        """Invert `as_header`. The header may be a stranger's, so a wrong value raises a `ValueError` or `TypeError`."""
+        codec, conditions = modality.codec.from_header(stored["codec"]), Conditions(**stored["conditions"])
+        classes, weights = stored["classes"], stored["label_weights"]
+        codec.check(classes)
+        require_finite(label_weights=weights, condition_mean=conditions.mean, condition_scale=conditions.scale)
+        require(all(isinstance(name, str) for name in classes), "a class's name is not text")
+        require(len(classes) * len(weights) <= _MAX_THRESHOLDS, "its classes are past the limit")
+        require(len(classes) <= len(weights) and min(weights, default=0) >= 0, CONTRADICTION)
+        require(conditions.width == len(conditions.scale), CONTRADICTION)
+        return cls(modality, codec, classes, weights, conditions)
+
+    def prepare(self) -> None:
+        """Build the cached tensors that sampling needs. `torch.export` could not build them while it traces."""
+        self.codec.prepare()
+        _ = self._thresholds
+
+    def pick_labels(self, picks: Tensor, label: int | str | Tensor | None) -> Tensor | None:
+        """Choose each sample's label among the clusters of its class, by a standard normal number in ``picks``."""
+        if not self.label_weights and label is None:
+            return None
+        if isinstance(label, Tensor) and self.classes:
+            thresholds = self._thresholds.to(picks.device)[self._class_places(label.to(picks.device))]
+        else:
+            thresholds = self._thresholds.to(picks.device)[-1 if label is None else self.class_number(label)]  # type: ignore[arg-type]
+        return (picks.float()[:, None] >= thresholds).sum(1)
+
+    def class_number(self, label: int | str) -> int:
+        """Return a class's index in `classes`, given its name; or given that index, unless the names are numbers."""
+        if not self.classes:
+            raise InputError("this generator has no classes. Train one with --conditional true.")
+        text = label if isinstance(label, str) else str(operator.index(label))
+        for spelling in (str, str.casefold, _without_leading_zeros):
+            if spelling(text) in (names := [spelling(name) for name in self.classes]):
+                return names.index(spelling(text))
+        if text.isdecimal() and int(text) < len(self.classes) and not all(name.isdecimal() for name in self.classes):
+            return int(text)
+        listed = ", ".join(name if name.isdecimal() else f"{i} {name}" for i, name in enumerate(self.classes[:50]))
+        raise InputError(f"there is no class {label!r}. The classes are: {listed}.")
+
+    @functools.cached_property
+    def _thresholds(self) -> Tensor:
+        """The normal quantiles that separate the labels: a row for each class, and a last row for any class."""
+        weights = np.array(self.label_weights or [1.0])
+        owners = np.arange(len(weights)) // self.labels_per_class
+        below = np.stack([*(weights * (owners == number) for number in range(len(self.classes))), weights]).cumsum(1)
+        return torch.special.ndtri(torch.from_numpy(below[:, :-1] / below[:, -1:].clip(1e-300))).float()
+
+    def _class_places(self, numbers: Tensor) -> Tensor:
+        """Apply `class_number` to a tensor. A -1, for any class, becomes the index of the last row of thresholds."""
+        named = all(name.isdecimal() for name in self.classes)
+        known = numbers.new_tensor([*(map(int, self.classes) if named else range(len(self.classes))), -1])
+        matches = numbers.reshape(-1, 1) == known
+        if not torch.compiler.is_compiling() and not (found := matches.any(1)).all():
+            self.class_number(int(numbers.reshape(-1)[~found][0]))  # which names the classes
+        return matches.int().argmax(1)
+
+
+def _without_leading_zeros(name: str) -> str:
+    return str(int(name)) if name.isdecimal() else name

@@ -1,0 +1,100 @@
+"""The base class of generators, and the functions through which any plain module can serve as one."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError, require_positive
+
+MAX_DEPTH = 64
+"""The most layers or residual blocks that a built-in generator may have."""
+
+
+class Generator(nn.Module):
+    """A network that maps standard normal latents ``(n, latent_dim)``, and labels ``(n,)`` if it has any, to samples.
+
+    Any module with an attribute ``latent_dim`` can be trained. Subclass this one to use the hooks below.
+    Avoid batch normalisation, which makes a sample depend on the rest of its batch.
+
+    Attributes:
+        latent_dim: The width of the input.
+        code_dim: How many of the first latents decide a sample's content, if the rest only add fine noise.
+            Truncation and the paired start act on these alone.
+        init_args: The constructor's arguments, as JSON values. A model file stores them to build the network again.
+        blends_labels: Whether ``labels`` may also be rows of weights ``(n, labels)``, for a smooth walk between them.
+        stores_statistics: Whether `initialise` keeps statistics of each label's real samples among the weights.
+    """
+
+    latent_dim: int
+    code_dim: int | None = None
+    init_args: dict[str, Any]
+    blends_labels = False
+    stores_statistics = False
+
+    @classmethod
+    def most_labels(cls, rows: int) -> float:
+        """Return the most clusters that a data set of this many rows may be split into. By default, no limit."""
+        return float("inf")
+
+    def initialise(self, samples: Tensor, label: int) -> None:
+        """Set starting weights from one label's real samples, in network units. Called if ``stores_statistics``."""
+
+    def grow(self, factor: int) -> "Generator | None":
+        """Return a generator of samples ``factor`` times as large that starts from this one, or None if it cannot."""
+        return None
+
+
+def latent_dim_of(generator: nn.Module) -> int:
+    """Return a generator's ``latent_dim``, or the input width of the `nn.Linear` that starts an `nn.Sequential`."""
+    first = generator[0] if isinstance(generator, nn.Sequential) else None
+    size = getattr(generator, "latent_dim", getattr(first, "in_features", None))
+    if not isinstance(size, int):
+        raise InputError(f"{type(generator).__name__} needs an attribute latent_dim: the width of its input.")
+    return size
+
+
+def code_dim_of(generator: nn.Module) -> int:
+    """Return a generator's `Generator.code_dim`, or else the number of all its latents."""
+    return getattr(generator, "code_dim", None) or latent_dim_of(generator)
+
+
+def generate(generator: nn.Module, latents: Tensor, labels: Tensor | None) -> Tensor:
+    """Call a generator, with labels only if there are any."""
+    return generator(latents) if labels is None else generator(latents, labels)
+
+
+def trial_inputs(generator: nn.Module, count: int, label: int | None) -> tuple[Tensor, Tensor | None]:
+    """Draw ``count`` latents on the generator's device, each with the same ``label``, to try the generator out."""
+    latents = torch.randn(count, latent_dim_of(generator), device=next(generator.parameters()).device)
+    return latents, None if label is None else torch.full((count,), label, device=latents.device)
+
+
+def with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) -> Tensor:
+    """Add each label's embedding to ``x``. Labels that are rows of weights ``(n, labels)`` mix the embeddings."""
+    if (labels is None) != (classes is None):
+        raise InputError("the generator's num_classes must be the number of the data's labels, or 0 if it has none.")
+    if classes is None or labels is None:
+        return x
+    return x + (labels @ classes.weight if labels.is_floating_point() else classes(labels))
+
+
+class Trunk(nn.Module):
+    """Fully connected ReLU layers. Each label adds a bias of its own to the first."""
+
+    def __init__(self, latent_dim: int, width: int, depth: int, num_classes: int) -> None:
+        super().__init__()
+        require_positive(latent_dim=latent_dim, width=width, depth=depth)
+        if depth > MAX_DEPTH:
+            raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
+        layers = [nn.Linear(a, b) for a, b in pairwise([latent_dim, *[width] * depth])]
+        for layer in layers:  # wide at the start: a generator that starts inside the data drops far modes
+            nn.init.kaiming_normal_(layer.weight)
+        self.layers = nn.ModuleList(layers)
+        self.classes = nn.Embedding(num_classes, width) if num_classes else None
+
+    def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        for i, layer in enumerate(self.layers):
+            x = (layer(x) if i else with_labels(layer(x), self.classes, labels)).relu()
+        return x

@@ -1,0 +1,23 @@
+"""The built-in generators and encoders, under the names that configs and model files use for them."""
+
+from mmdgen.images.encoders import Edges, Pixels, Timm
+from mmdgen.images.generators import ConvNet
+from mmdgen.images.grain import GrainNet
+from mmdgen.model import Encoder, Generator, Model
+from mmdgen.tables.encoder import Subsets
+from mmdgen.tables.generator import TableNet
+from mmdgen.tables.modality import TableModel
+from mmdgen.upgrades.photo_net import PhotoNet
+from mmdgen.vectors.generator import MLP
+
+GENERATORS = {f"{__name__}.{kind.__name__}": kind for kind in (MLP, ConvNet, PhotoNet, GrainNet, TableNet)}
+"""The only classes that loading a model's file may build."""
+
+__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "PhotoNet", "Pixels"]
+__all__ += ["Subsets", "TableModel", "TableNet", "Timm"]
+
+
+def public_path(path: str) -> str:
+    """Return the name that files should store for a class path: ``mmdgen.nets.Name`` for a class listed here."""
+    module, _, name = path.rpartition(".")
+    return f"{__name__}.{name}" if name in __all__ and globals()[name].__module__ == module else path

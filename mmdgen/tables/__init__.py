@@ -1,0 +1,1 @@
+"""Tables: rows with named, typed columns. `mmdgen.tables.modality.Tables` answers for them."""

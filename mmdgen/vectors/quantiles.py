@@ -1,0 +1,82 @@
+"""Fitting a `Marginal` to a column of data."""
+
+import numpy as np
+
+from mmdgen import privacy
+from mmdgen.vectors.marginals import Marginal
+
+_ALL_KNOTS = 20_000  # quantiles in all columns together, which bounds the size of a model's header
+_TAME = 12  # standard deviations that a column may span, and still go into a network as it is
+
+
+def knots_for(columns: int) -> int:
+    """Return how many quantiles each column gets, in data with this many columns."""
+    return min(privacy.KNOTS, max(16, _ALL_KNOTS // columns))
+
+
+def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others: np.ndarray) -> Marginal:
+    """Fit the marginal of a category, as one number whose order puts similar levels side by side.
+
+    Levels are compared by the means of the ``others`` columns, which are given for some ``rows``.
+    On real tables, that does better than a one-hot slot for each level.
+    """
+    column, others = column.astype(int), others.astype(np.float32)
+    counts = np.bincount(column, minlength=levels)
+    sums = np.eye(levels, dtype=np.float32)[column[rows]].T @ others
+    means = sums / np.bincount(column[rows], minlength=levels).clip(1)[:, None]
+    distances = np.linalg.norm(means[:, None] - means, axis=2)
+    order = [int(distances.sum(1).argmax())]
+    while len(order) < levels:
+        distances[:, order[-1]] = np.inf
+        order.append(int(distances[order[-1]].argmin()))
+    values = np.arange(levels, dtype=float).repeat(2)
+    shares = np.cumsum([0, *counts[order]]).repeat(2)[1:-1] / len(column)
+    encoded = values / max(1, levels - 1) + (shares[::2] + shares[1::2]).repeat(2) / 2
+    return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
+
+
+def describe_number(column: np.ndarray, records: np.ndarray, warp: bool, knots: int = privacy.KNOTS) -> Marginal:
+    """Fit the marginal of a column of numbers, from the quantiles that `mmdgen.privacy` allows.
+
+    A column in which too few ``records`` have a number becomes one that is always empty.
+
+    Args:
+        warp: Always show the network ranks and compressed values. Otherwise, only if it is discrete or has long tails.
+    """
+    values, shares, has_atoms, usual = privacy.quantiles(column, records, knots)
+    if not len(values):
+        return Marginal([0.0, 0.0], [0.0, 1.0], [1.0, 1.0], empty=1.0)
+    step, decimals = _resolution(usual)
+    cells: dict = dict(step=step, decimals=decimals, empty=float(np.isnan(column).mean()))
+    if warp or has_atoms or np.ptp(column) > _TAME * column.clip(values[0], values[-1]).std():
+        return Marginal(values.tolist(), shares.tolist(), _warp(values, shares).tolist(), **cells)
+    if _has_wide_gap(column):  # mapping one column at a time would move points into the gaps between modes
+        return Marginal(values[[0, -1]].tolist(), [0.0, 1.0], clipped=True, **cells)
+    return Marginal(values.tolist(), shares.tolist(), **cells)
+
+
+def _has_wide_gap(column: np.ndarray) -> bool:
+    bulk = np.quantile(column, np.linspace(0.02, 0.98, 100))
+    return bool(np.diff(bulk).max() > 0.06 * (bulk[-1] - bulk[0]))
+
+
+def _resolution(ordered: np.ndarray) -> tuple[int, int]:
+    """Return the `Marginal.step` and the decimals of the coarsest grid that holds some sorted values."""
+    some = ordered[:: max(1, len(ordered) // 5000)]
+    for decimals in range(7):
+        if abs(ordered[[0, -1]]).max() * 10**decimals > 2**53 / (1 if decimals == 0 else 1000):
+            break
+        if all((np.round(part * 10**decimals) / 10**decimals == part).all() for part in (some, ordered)):
+            step = int(np.gcd.reduce(np.round(ordered * 10**decimals).astype(np.int64)))
+            return max(1, step), decimals
+    return 0, 0
+
+
+def _warp(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Add ranks, which tell near values apart, to the values with compressed tails, which keep far ones far."""
+    first, last = np.searchsorted(values, values, "left"), np.searchsorted(values, values, "right") - 1
+    ranks = (shares[first] + shares[last]) / 2
+    low, middle, high = np.interp([0.1, 0.5, 0.9], shares, values)
+    distances = np.abs(values - middle)
+    spread = (high - low) / 2 or (np.median(distances[distances > 0]) if distances.any() else 1.0)
+    return 2 * ranks + np.arcsinh((values - middle) / spread)

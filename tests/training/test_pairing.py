@@ -1,0 +1,15 @@
+import pytest
+import torch
+
+from mmdgen.training.pairing import Pairing, find_codes
+
+
+def test_codes_are_white_within_clusters_and_the_pull_fades():
+    labels = torch.arange(600) % 3
+    points = torch.randn(600, 3) * torch.tensor([1.0, 5.0, 0.2]) + 100 * labels[:, None]
+    codes = find_codes(points, labels, width=5)
+    torch.testing.assert_close(codes[:, :3].T.cov(correction=0), torch.eye(3), atol=1e-4, rtol=0)
+    assert torch.corrcoef(torch.stack([codes[:, 0], points[:, 1] - 100 * labels]))[0, 1].abs() > 0.99
+    assert codes[:, 3:].std() == pytest.approx(1, abs=0.1)
+    assert [Pairing(0.6).pull(step, 100) for step in (0, 30, 60, 99)] == [1, 0.5, 0, 0]
+    assert [Pairing(0.6).is_regressing(step, 100) for step in (4, 6)] == [True, False]
