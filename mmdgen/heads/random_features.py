@@ -105,9 +105,7 @@ class _FeatureWitness(Witness):
         return max(64, budget // (self.head.num_features * z.shape[:-2].numel()))
 
     def _mean(self, features: FeatureMap, drawn: Tensor, z: Tensor, weights: Tensor | None) -> Tensor:
-        weights = or_equal(weights, z)
-        whole = features.streams(z, drawn, weights, count=self.head.num_features)
-        size = z.shape[-2] if whole else self._chunk_size(z)
+        weights, size = or_equal(weights, z), self._chunk_size(z)
         chunks = zip(z.split(size, dim=-2), weights.split(size, dim=-1))
         sums = (features.total(chunk - self.centre, drawn, w) for chunk, w in chunks)
         return functools.reduce(torch.add, sums) / z.shape[-2]
@@ -127,8 +125,7 @@ class _FeatureWitness(Witness):
         forces = []
         for features, drawn, coefficients in self.parts:
             gradient = functools.partial(features.gradient, drawn=drawn, coefficients=coefficients)
-            whole = features.streams(z, count=self.head.num_features)
-            forces.append(gradient(z - self.centre) if whole else self._map(gradient, z, z.shape[-1]))
+            forces.append(self._map(gradient, z, z.shape[-1]))
         return combine(self.weights, forces, balance)
 
     def _force(self, offset: Tensor | None) -> Tensor:

@@ -5,6 +5,7 @@ timing, on the disk cache or on earlier calls, so a repeated computation repeats
 """
 
 import functools
+import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,7 +19,6 @@ from torch import Tensor
 from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums import compiled, fused, native, tiled
 from mmdgen.sums.distances import squares_overflow
-from mmdgen.sums.eager import eager
 from mmdgen.sums.job import Job, Sums
 from mmdgen.sums.precision import full_precision
 
@@ -46,22 +46,20 @@ def many_calls() -> Iterator[None]:
         _many_calls.reset(token)
 
 
-@eager
 def worth_compiling(like: Tensor, pairs: int) -> bool:
     """Whether compiled code should evaluate ``pairs`` pairs, of the dtype and on the device of ``like``."""
     suitable = like.is_cpu and like.dtype == torch.float32 and pairs > 0
     return suitable and (pairs >= LARGE or _many_calls.get()) and _compiler_works()
 
 
-@eager
-def compiles(name: str, *options: str | int) -> bool:
-    """Whether a program of `mmdgen.sums.numba_programs` can be had. If not, one warning says why."""
-    return _passes("compiled CPU", functools.partial(native.program, name, *options))
-
-
-@eager
 def run(job: Job, pairs: int | None = None) -> Sums:
     """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
+    # torch.compile must not trace the paths, which trace and compile for themselves. Hiding them imports its
+    # compiler, which takes a second, so that is only done in a process that has imported it already.
+    return (_run_hidden if "torch._dynamo" in sys.modules else _run)(job, pairs)
+
+
+def _run(job: Job, pairs: int | None) -> Sums:
     if pairs is None:
         pairs = job.z.shape[:2].numel() * job.points.shape[1]
     if squares_overflow(job.z, job.points):
@@ -74,6 +72,9 @@ def run(job: Job, pairs: int | None = None) -> Sums:
             _step_aside("compiled CPU", str(error))
     with torch.no_grad(), full_precision(job.z.device):
         return _in_passes(job)
+
+
+_run_hidden = torch._disable_dynamo(_run)
 
 
 def _in_passes(job: Job) -> Sums:
