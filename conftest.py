@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from mmdgen.sums import native
+from mmdgen.sums.cpu import native
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and so do their subprocesses
 torch.set_num_threads(1)

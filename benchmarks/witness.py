@@ -27,7 +27,8 @@ from torch import Tensor
 import mmdgen
 from mmdgen.heads import Exact, RandomFeatures
 from mmdgen.kernels import Gaussian, RadialKernel
-from mmdgen.sums import many_calls, tiled
+from mmdgen.sums import many_calls
+from mmdgen.sums.tiled import blockwise
 
 
 def one_off(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
@@ -56,7 +57,7 @@ def signed_points(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def ours_tiled(x: Tensor, y: Tensor) -> Tensor:
     points, weights = signed_points(x, y)
-    return tiled.gradients([Gaussian(BANDWIDTH)], x, points, weights[None], skip_own=True)[0]
+    return blockwise.gradients([Gaussian(BANDWIDTH)], x, points, weights[None], skip_own=True)[0]
 
 
 def dense(x: Tensor, y: Tensor, queries: int | None = None) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from profiles import TRACEABLE, Custom
 
 from mmdgen.kernels import Gaussian, Laplace
-from mmdgen.sums import dispatch, fused
+from mmdgen.sums import dispatch
+from mmdgen.sums.gpu import fused
 
 BY_PRODUCTS = mock.patch.object(fused, "_FEW_PAIRS", 0)  # however small the problem
 

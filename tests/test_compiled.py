@@ -17,7 +17,8 @@ from profiles import TRACEABLE, Custom
 from mmdgen import mmd2
 from mmdgen.heads import Exact
 from mmdgen.kernels import Laplace
-from mmdgen.sums import compiled, dispatch, kernel_gradient, kernel_sum, many_calls, native, threads
+from mmdgen.sums import dispatch, kernel_gradient, kernel_sum, many_calls
+from mmdgen.sums.cpu import compiled, native, threads
 from mmdgen.sums.job import Job
 
 BANDWIDTHS = (0.3, 1.0)
@@ -211,7 +212,7 @@ def test_a_program_that_cannot_be_compiled_steps_aside_with_one_message(monkeypa
 @pytest.fixture
 def cold(monkeypatch):
     """Forgets what is loaded, and runs a small program from the test's own cache. Returns how often it compiled."""
-    from mmdgen.sums import numba_programs
+    from mmdgen.sums.cpu import numba_programs
 
     monkeypatch.delenv(native.FOLDER_VARIABLE)
     builds, build = [], numba_programs.build

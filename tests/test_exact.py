@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from mmdgen import InputError
 from mmdgen.heads import Exact
 from mmdgen.kernels import Energy, Gaussian, Kernel, Laplace
-from mmdgen.sums import distances
 from mmdgen.sums.precision import full_precision
+from mmdgen.sums.tiled import tiles
 
 ROUGH = ["laplace", "energy"]
 
@@ -29,7 +29,7 @@ def test_witness_matches_its_definition(name, dim, dtype, tolerance, device):
 @pytest.mark.parametrize("dim", [3, 8])
 def test_many_ragged_tiles_give_the_same_answer(dim, device):
     x, y = ref.samples(dim, n=800, m=711, device=device)
-    assert len(list(distances.blocks(x[None].cpu(), torch.cat([x, y])[None]))) > 4
+    assert len(list(tiles.blocks(x[None].cpu(), torch.cat([x, y])[None]))) > 4
     offset = 0.01 * torch.randn_like(x)
     expected = ref.gradient("laplace", 0.5, ref.array(x) + ref.array(offset), x, y)
     assert ref.error(Exact(Laplace(0.5))(x, y).grad_at_particles(offset), expected) < 1e-5

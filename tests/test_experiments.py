@@ -7,7 +7,7 @@ from PIL import Image
 
 from mmdgen import NoisyFlow, mmd2
 from mmdgen.cli.main import main
-from mmdgen.experiments.dense import DenseStudent
+from mmdgen.experiments.dense_student import DenseStudent
 from mmdgen.experiments.neurons import Neurons
 from mmdgen.heads import Exact, FeatureMap
 from mmdgen.kernels import Gaussian

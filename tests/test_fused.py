@@ -9,8 +9,10 @@ import reference as ref
 import torch
 
 from mmdgen.kernels import Gaussian, Laplace, Matern
-from mmdgen.sums import dispatch, fused, kernel_gradient, tiled
+from mmdgen.sums import dispatch, kernel_gradient
 from mmdgen.sums.formula import trace
+from mmdgen.sums.gpu import fused
+from mmdgen.sums.tiled import blockwise
 
 triton = pytest.importorskip("triton")
 
@@ -44,7 +46,7 @@ def test_on_a_gpu(check):
 def test_compiles_for_hopper_and_turing(program, dim, capability, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
-    from mmdgen.sums import triton_kernels
+    from mmdgen.sums.gpu import triton_kernels
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     function, (source, constants) = getattr(triton_kernels, program), source_of(Matern() + Laplace())
@@ -78,13 +80,13 @@ def no_compiler(*job, **options):
     "program, reason",
     [
         (no_compiler, "Failed to find C compiler. Please"),
-        (lambda *job, **options: 1.001 * tiled.gradients(*job, **options), "relative error is 1.0e-03"),
-        (lambda *job, **options: torch.nan * tiled.gradients(*job, **options), "relative error is nan"),
+        (lambda *job, **options: 1.001 * blockwise.gradients(*job, **options), "relative error is 1.0e-03"),
+        (lambda *job, **options: torch.nan * blockwise.gradients(*job, **options), "relative error is nan"),
     ],
 )
 def test_a_fused_path_that_fails_or_differs_steps_aside_with_one_message(program, reason, monkeypatch, request):
     monkeypatch.setattr(fused, "wins", lambda *_: True)
-    monkeypatch.setattr(fused, "values", tiled.values)
+    monkeypatch.setattr(fused, "values", blockwise.values)
     monkeypatch.setattr(fused, "gradients", program)
     request.addfinalizer(dispatch._fused_works.cache_clear)
     dispatch._fused_works.cache_clear()

@@ -25,7 +25,8 @@ from mmdgen.metrics import reports, scores
 from mmdgen.nets import MLP, Pixels, Timm
 from mmdgen.run.assembly import assemble
 from mmdgen.run.plan import make_plan
-from mmdgen.sums import dispatch, many_calls, native
+from mmdgen.sums import dispatch, many_calls
+from mmdgen.sums.cpu import native
 from mmdgen.training.optimiser import Optimiser
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -193,7 +194,7 @@ def test_fourier_features_that_cannot_be_compiled_take_the_tiled_path(monkeypatc
 def test_a_fork_while_another_thread_compiles_and_code_for_another_processor(tmp_path):
     script = """
 import multiprocessing, os, sys, threading, time
-from mmdgen.sums import native
+from mmdgen.sums.cpu import native
 
 def succeeds(task):
     child = multiprocessing.get_context("fork").Process(target=task, daemon=True)

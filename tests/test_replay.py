@@ -14,7 +14,8 @@ import mmdgen
 from mmdgen.heads import Exact, RandomFeatures
 from mmdgen.kernels import Gaussian, RadialKernel
 from mmdgen.nets import MLP, Pixels
-from mmdgen.sums import dispatch, distances, tiled
+from mmdgen.sums import dispatch, distances
+from mmdgen.sums.tiled import blockwise, tiles
 from mmdgen.training import replay
 
 RNG = np.random.default_rng(0)
@@ -80,7 +81,7 @@ def test_replayed_steps_end_where_repeated_ones_do(preset, device, tmp_path, mon
     tape = Tape()
     if device == "cpu":  # take the path of a GPU, which never asks whether float32 would do
         monkeypatch.setattr(dispatch, "worth_compiling", lambda *_: False)
-        monkeypatch.setattr(tiled, "tiles", lambda z, p, *rest: distances.tiles(z.double(), p.double(), *rest))
+        monkeypatch.setattr(blockwise, "tiles", lambda z, p, *rest: tiles.tiles(z.double(), p.double(), *rest))
         monkeypatch.setattr(distances, "may_list_pairs", lambda _: False)
         monkeypatch.setattr(replay, "recorder_for", lambda _: tape)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)

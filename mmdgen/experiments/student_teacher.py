@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mmdgen import pictures
 from mmdgen.errors import InputError, require_positive
-from mmdgen.experiments.dense import DenseStudent
+from mmdgen.experiments.dense_student import DenseStudent
 from mmdgen.experiments.neurons import Neurons
 from mmdgen.experiments.results import COLOURS, Results, milestones
 from mmdgen.flow import DiffusionFlow, NoisyFlow

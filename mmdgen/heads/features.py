@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.kernels import Kernel, draw_frequencies, has_spectrum
-from mmdgen.sums.tiled import pullback
+from mmdgen.sums.tiled.blockwise import pullback
 
 
 class FeatureMap(nn.Module):

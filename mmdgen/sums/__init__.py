@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, sq_dist_floor, without_scales
-from mmdgen.sums import derivatives, dispatch, tiled
-from mmdgen.sums.dense import pair_values
+from mmdgen.sums import derivatives, dispatch
 from mmdgen.sums.dispatch import many_calls
 from mmdgen.sums.job import Job
+from mmdgen.sums.pair_matrix import pair_values
+from mmdgen.sums.tiled import blockwise
 
 __all__ = [
     "kernel_gradient",
@@ -81,7 +82,7 @@ def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Ten
 
 def slope_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
     """The gradient of a radial ``k(p + offset, p)`` over ``offset``, free of the rounding in ``p + offset``."""
-    slope, factor = tiled.slope_function(kernel, offset.dtype)
+    slope, factor = blockwise.slope_function(kernel, offset.dtype)
     sq_dist = torch.linalg.vector_norm(offset, dim=-1, keepdim=True).square() + sq_dist_floor(kernel, offset.dtype)
     return 2 * factor * slope(sq_dist)
 

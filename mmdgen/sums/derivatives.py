@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, Pairwise, is_radial, radial_value, sq_dist_floor
-from mmdgen.sums import dispatch, tiled
-from mmdgen.sums.dense import pair_values
-from mmdgen.sums.distances import blocks, moved_like, tiles
+from mmdgen.sums import dispatch
+from mmdgen.sums.distances import moved_like
 from mmdgen.sums.job import Job
+from mmdgen.sums.pair_matrix import pair_values
 from mmdgen.sums.precision import full_precision
+from mmdgen.sums.tiled import blockwise
+from mmdgen.sums.tiled.tiles import blocks, tiles
 
 
 def sums(kernel: Kernel, skip_own: bool, z: Tensor, points: Tensor, weights: Tensor) -> Tensor:
@@ -197,8 +199,8 @@ def _partial_sums(
             pairs = tile.without_own(radial_value(kernel, tile.sq_dist).clone())
             yield tile.rows, (pairs * moved_like(weights[tile.columns], pairs)[:, None, :]).sum(-1)
     else:
-        for b, i, j, own in tiled.single_blocks(z, points, skip_own):
-            yield (b, i), tiled.pairwise_sum(kernel, z[b, i], points[b, j], weights[b, j], own)
+        for b, i, j, own in blockwise.single_blocks(z, points, skip_own):
+            yield (b, i), blockwise.pairwise_sum(kernel, z[b, i], points[b, j], weights[b, j], own)
 
 
 def _second_derivatives(

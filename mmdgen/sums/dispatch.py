@@ -17,15 +17,18 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Gaussian, Laplace
-from mmdgen.sums import compiled, fused, native, tiled
+from mmdgen.sums.cpu import compiled, native
 from mmdgen.sums.distances import squares_overflow
+from mmdgen.sums.gpu import fused
 from mmdgen.sums.job import Job, Sums
 from mmdgen.sums.precision import full_precision
+from mmdgen.sums.tiled import blockwise
 
 LARGE = 2**24
 """From this many pairs, a single call saves more time than it takes to load compiled code."""
 
 _many_calls = ContextVar("many_calls", default=False)
+_hidden_run: list[Callable[[Job, int | None], Sums]] = []
 
 
 @contextmanager
@@ -56,7 +59,11 @@ def run(job: Job, pairs: int | None = None) -> Sums:
     """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
     # torch.compile must not trace the paths, which trace and compile for themselves. Hiding them imports its
     # compiler, which takes a second, so that is only done in a process that has imported it already.
-    return (_run_hidden if "torch._dynamo" in sys.modules else _run)(job, pairs)
+    if "torch._dynamo" not in sys.modules:
+        return _run(job, pairs)
+    if not _hidden_run:
+        _hidden_run.append(torch.compiler.disable(_run))
+    return _hidden_run[0](job, pairs)
 
 
 def _run(job: Job, pairs: int | None) -> Sums:
@@ -74,14 +81,13 @@ def _run(job: Job, pairs: int | None) -> Sums:
         return _in_passes(job)
 
 
-_run_hidden = torch._disable_dynamo(_run)
-
-
 def _in_passes(job: Job) -> Sums:
     """Answer with one pass over the pairs for each thing that is wanted."""
 
     def path(job: Job, gradient: bool) -> Any:
-        return fused if fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device) else tiled
+        return (
+            fused if fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device) else blockwise
+        )
 
     def values(job: Job) -> Tensor:
         return path(job, gradient=False).values(job.kernels, job.z, job.points, job.weights, job.skip_own)
@@ -127,9 +133,9 @@ def _step_aside(path: str, reason: str) -> None:
 def _check_fused(device: torch.device) -> None:
     """Compare each Triton program with the tiled path in float64, leaving torch's random state alone."""
     rng = torch.Generator().manual_seed(0)
-    checks = [(tiled.values, fused.values, 2, 20), (tiled.gradients, fused.gradients, 2, 20)]
+    checks = [(blockwise.values, fused.values, 2, 20), (blockwise.gradients, fused.gradients, 2, 20)]
     if fused.has_products(device):  # in one program, and with stored inner products
-        checks += [(tiled.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
+        checks += [(blockwise.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
     for reference, program, dim, queries in checks:
         points = torch.randn(2, 150, dim, generator=rng, dtype=torch.float32, device="cpu") / dim**0.5
         weights = torch.randn(1, 2, 150, generator=rng, dtype=torch.float32, device="cpu")

@@ -12,7 +12,7 @@ from torch import Tensor
 from mmdgen.errors import InputError
 from mmdgen.kernels import Anisotropic, Gaussian, Kernel, as_kernel
 from mmdgen.sums import pair_values
-from mmdgen.sums.dense import sq_distances
+from mmdgen.sums.pair_matrix import sq_distances
 from mmdgen.sums.precision import full_precision
 from mmdgen.two_sample.pooling import Pool, pool, spreads
 from mmdgen.two_sample.statistics import column_differences, density_gaps, surprise, unbiased_mmd2

@@ -1,4 +1,4 @@
-"""Machine code for the programs in `mmdgen.sums.numba_programs`: compiled once, and kept on disk.
+"""Machine code for the programs in `mmdgen.sums.cpu.numba_programs`: compiled once, and kept on disk.
 
 A program always runs from its object code, whether that was just compiled or read back, so the
 cache cannot change a result. Reading it back takes LLVM's linker alone, which starts far
@@ -13,7 +13,6 @@ import importlib.metadata
 import os
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +20,19 @@ import torch
 from torch import Tensor
 
 from mmdgen.resources import cache_folder
+from mmdgen.sums import distances
+from mmdgen.sums.cpu import host
 
 FOLDER_VARIABLE = "MMDGEN_COMPILED_CACHE"
 """An environment variable that names another folder, such as a local disk on a cluster."""
 
 _ENTRY = "mmdgen_program"
-_SOURCES = ("distances.py", "layout.py", "native.py", "numba_lanes.py", "numba_math.py", "numba_programs.py")
 _DIGEST_BYTES = 32
 
 _NUMBAS_OWN = ("numba_", "NRT_", "Py", "_Py", "__svml")  # symbols that a process without Numba lacks
 _SETTINGS_OF_NO_EFFECT = ("NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER")
 
-_lock = threading.RLock()
 _loaded: dict[tuple, "Program | str"] = {}
-
-if hasattr(os, "register_at_fork"):  # a child that began halfway through compiling would wait for ever for LLVM's locks
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class CompileError(RuntimeError):
@@ -47,9 +43,9 @@ class Program:
     """A compiled function of contiguous CPU tensors and integers. It runs without the interpreter's lock."""
 
     def __init__(self, code: bytes) -> None:
-        llvm = _llvm()
+        llvm = host.llvm()
         # MCJIT is the engine that Numba uses. The code lives as long as it does.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host.machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address = self._engine.get_function_address(_ENTRY)
@@ -62,9 +58,9 @@ class Program:
 
 
 def program(name: str, *options: str | int) -> Program:
-    """The program that the function ``name`` of `mmdgen.sums.numba_programs` builds from ``options``."""
+    """The program that the function ``name`` of `mmdgen.sums.cpu.numba_programs` builds from ``options``."""
     key = (name, *options)
-    with _lock:
+    with host.lock:
         if key not in _loaded:
             try:
                 _loaded[key] = Program(_object_code(name, options))
@@ -106,7 +102,7 @@ def _object_code(name: str, options: tuple) -> bytes:
     file = f"{name}-{hashlib.sha256(repr((options, _toolchain())).encode()).hexdigest()[:32]}"
     if code := _read(file):
         return code
-    from mmdgen.sums import numba_programs
+    from mmdgen.sums.cpu import numba_programs
 
     function = numba_programs.build(name, options)
     code = _standalone(function.inspect_llvm(), function.native_name)
@@ -119,7 +115,7 @@ def _standalone(assembly: str, entry: str) -> bytes:
 
     No program raises one. Once the entry is all that is exported, LLVM can see that, and drops the calls.
     """
-    llvm, machine = _llvm(), _machine()
+    llvm, machine = host.llvm(), host.machine()
     module = llvm.parse_assembly(assembly)
     module.get_function(entry).name = _ENTRY
     for value in (*module.functions, *module.global_variables):
@@ -173,9 +169,10 @@ def _private_folder() -> Path:
 @functools.cache
 def _toolchain() -> tuple:
     """Everything but a program's options that decides its code."""
-    sources = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in _SOURCES))
-    versions = sys.version_info[:2], importlib.metadata.version("numba"), _llvm().llvm_version_info
-    processor = _llvm().get_process_triple(), _llvm().get_host_cpu_name(), features()
+    files = Path(distances.__file__), *sorted(Path(__file__).parent.glob("*.py"))
+    sources = hashlib.sha256(b"".join(file.read_bytes() for file in files))
+    versions = sys.version_info[:2], importlib.metadata.version("numba"), host.llvm().llvm_version_info
+    processor = host.llvm().get_process_triple(), host.llvm().get_host_cpu_name(), host.features()
     return sources.hexdigest(), versions, processor, _numba_settings()
 
 
@@ -184,26 +181,3 @@ def _numba_settings() -> tuple:
     names = sorted(name for name in os.environ if name.startswith("NUMBA_") and name not in _SETTINGS_OF_NO_EFFECT)
     file = Path(".numba_config.yaml")
     return [(name, os.environ[name]) for name in names], file.read_bytes() if file.is_file() else b""
-
-
-@functools.cache
-def _llvm() -> Any:
-    from llvmlite import binding
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding
-
-
-def features() -> str:
-    """The instruction sets of this machine's processor, as LLVM lists them."""
-    try:
-        with _lock:
-            return _llvm().get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on every system, and the processor's name then implies them
-        return ""
-
-
-def _machine() -> Any:
-    target = _llvm().Target.from_triple(_llvm().get_process_triple())
-    return target.create_target_machine(cpu=_llvm().get_host_cpu_name(), features=features(), opt=3, jit=True)

@@ -1,4 +1,4 @@
-"""The Numba programs of the compiled path. Only `mmdgen.sums.native` imports this file, to compile one.
+"""The Numba programs of the compiled path. Only `mmdgen.sums.cpu.native` imports this file, to compile one.
 
 Each public function builds a program from options that are fixed at compile time. A program takes
 pointers to contiguous float32 tensors, with the shapes of `mmdgen.sums.job`, and adds to its outputs.
@@ -16,10 +16,9 @@ import inspect
 import numba
 from numba import float32, intp, types
 
-from mmdgen.sums import layout, numba_math
-from mmdgen.sums.distances import NEAR
-from mmdgen.sums.layout import CHUNK, FEW_PAIRS, ROWS
-from mmdgen.sums.numba_lanes import (
+from mmdgen.sums.cpu import layout, numba_math
+from mmdgen.sums.cpu.layout import CHUNK, FEW_PAIRS, ROWS
+from mmdgen.sums.cpu.numba_lanes import (
     WIDTH,
     Floats,
     any_at_most,
@@ -34,7 +33,8 @@ from mmdgen.sums.numba_lanes import (
     store,
     times,
 )
-from mmdgen.sums.numba_math import ONE, TWO, ZERO, any_order, at_least, in_order
+from mmdgen.sums.cpu.numba_math import ONE, TWO, ZERO, any_order, at_least, in_order
+from mmdgen.sums.distances import NEAR
 
 Words = types.CPointer(intp)
 
@@ -239,7 +239,7 @@ def _push_pair(slope, here, there, out, d):
 def by_products():
     """Sums through two matrix products, as in flash attention, with `WIDTH` queries in the lanes of a vector.
 
-    The arguments from ``centre`` to ``wide`` are a thread's scratch memory: see `mmdgen.sums.compiled._scratch`.
+    The arguments from ``centre`` to ``wide`` are a thread's scratch memory: see `mmdgen.sums.cpu.compiled._scratch`.
     """
 
     def program(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import is_radial, sq_dist_floor
-from mmdgen.sums import layout, native, threads
+from mmdgen.sums.cpu import layout, native, threads
 from mmdgen.sums.distances import DIRECT_MAX_DIM
 from mmdgen.sums.formula import Formula, trace_together
 from mmdgen.sums.job import Job, Sums
@@ -29,7 +29,7 @@ _NUMBA = {
     "sqrt": "np.sqrt({})",
     "rsqrt": "ONE / np.sqrt({})",
     "erf": "math.erf({})",
-}  # every other step is a built-in, or the function of that name in `mmdgen.sums.numba_math`
+}  # every other step is a built-in, or the function of that name in `mmdgen.sums.cpu.numba_math`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Traced:
     """One kernel, as its programs take it. No number is in the source, so a new bandwidth compiles nothing."""
 
     source: str
-    numbers: Tensor  # see `mmdgen.sums.numba_programs`
+    numbers: Tensor  # see `mmdgen.sums.cpu.numba_programs`
 
 
 def traced(job: Job) -> list[Traced] | None:

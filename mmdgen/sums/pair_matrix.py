@@ -13,7 +13,7 @@ from mmdgen.sums.distances import (
     may_list_pairs,
     robust_centre,
 )
-from mmdgen.sums.tiled import pullback
+from mmdgen.sums.tiled.blockwise import pullback
 
 
 def pair_values(kernel: Kernel, z: Tensor, points: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from numba import float32, intp, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from mmdgen.sums.layout import width
-from mmdgen.sums.numba_math import ZERO, in_order
+from mmdgen.sums.cpu.layout import width
+from mmdgen.sums.cpu.numba_math import ZERO, in_order
 
 WIDTH = width()
 Floats = types.CPointer(float32)

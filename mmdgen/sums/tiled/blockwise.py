@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, is_radial, radial_value, sq_dist_floor
-from mmdgen.sums.distances import blocks, moved_like, tiles
+from mmdgen.sums.distances import moved_like
 from mmdgen.sums.formula import trace
+from mmdgen.sums.tiled.tiles import blocks, tiles
 
 
 def pullback(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

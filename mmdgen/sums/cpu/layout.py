@@ -2,7 +2,7 @@
 
 import functools
 
-from mmdgen.sums import native
+from mmdgen.sums.cpu import host
 
 ROWS = 6
 """Rows of a product that `multiply` keeps in registers. Matrices are padded to a multiple of it both ways."""
@@ -17,7 +17,7 @@ FEW_PAIRS = 1024
 @functools.cache
 def width() -> int:
     """The queries that a product handles at once: two of the processor's vectors on x86, and four on Arm."""
-    return 32 if "+avx512f" in native.features() else 16
+    return 32 if "+avx512f" in host.features() else 16
 
 
 def round_up(count: int, multiple: int) -> int:

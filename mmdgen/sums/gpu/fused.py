@@ -1,6 +1,6 @@
 """Kernel sums in fused Triton programs, in memory linear in the points.
 
-Shapes are those of `mmdgen.sums.tiled`. Any radial kernel works whose profile can be traced.
+Shapes are those of `mmdgen.sums.tiled.blockwise`. Any radial kernel works whose profile can be traced.
 """
 
 import functools
@@ -81,13 +81,13 @@ def source_of(formula: Formula, floor: float | Tensor, scale: float) -> tuple[st
 
 
 def values(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
-    """The same as `mmdgen.sums.tiled.values`, always by differences."""
+    """The same as `mmdgen.sums.tiled.blockwise.values`, always by differences."""
     with torch.cuda.device(z.device if z.is_cuda else -1):
         return _Launcher(kernels, points, weights, skip_own, gradient=False).by_differences(z)[..., 0]
 
 
 def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
-    """The same as `mmdgen.sums.tiled.gradients`."""
+    """The same as `mmdgen.sums.tiled.blockwise.gradients`."""
     (problems, queries, dim), count = z.shape, points.shape[1]
     with torch.cuda.device(z.device if z.is_cuda else -1):
         launcher = _Launcher(kernels, points, weights, skip_own, gradient=True)
@@ -102,7 +102,7 @@ class _Launcher:
     """Launches the programs that sum over some points, for one piece of the queries at a time."""
 
     def __init__(self, kernels: list[Kernel], points: Tensor, weights: Tensor, skip_own: bool, gradient: bool) -> None:
-        from mmdgen.sums import triton_kernels
+        from mmdgen.sums.gpu import triton_kernels
 
         self.programs: Any = triton_kernels
         self.points, self.weights, self.gradient = points.contiguous(), weights.contiguous(), gradient
@@ -189,7 +189,7 @@ def product_tiling(dim: int) -> dict[str, int]:
 
 
 def _split(x: Tensor, centre: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
-    from mmdgen.sums import triton_kernels as programs
+    from mmdgen.sums.gpu import triton_kernels as programs
 
     problems, count, dim = x.shape
     padded, axes = 128 * _ceil(count, 128), _power_of_two(width)

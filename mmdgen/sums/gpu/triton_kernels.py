@@ -1,4 +1,4 @@
-"""The Triton programs of the fused path. Only `mmdgen.sums.fused` imports this file.
+"""The Triton programs of the fused path. Only `mmdgen.sums.gpu.fused` imports this file.
 
 Each program owns a block of queries in one problem and one span of its points, and writes that
 span's share of the gradient. ``FORMULA(s, constants)`` is the kernel's traced slope, or its value.
