@@ -21,7 +21,6 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from problems import BANDWIDTH, UsersGaussian, clouds
 from torch import Tensor
 
 import mmdgen
@@ -29,6 +28,18 @@ from mmdgen.heads import Exact, RandomFeatures
 from mmdgen.kernels import Gaussian, RadialKernel
 from mmdgen.sums import many_calls
 from mmdgen.sums.tiled import blockwise
+
+BANDWIDTH = 0.5  # typical distances are 1
+
+
+class UsersGaussian(RadialKernel):
+    def profile(self, sq_dist: Tensor) -> Tensor:
+        return (-0.5 * sq_dist).exp()
+
+
+def clouds(problems: int, n: int, dim: int, device: str) -> tuple[Tensor, Tensor]:
+    x, y = torch.randn(2, problems, n, dim, device=device) / (2 * dim) ** 0.5
+    return x, 0.8 * y + 0.3 / dim**0.5
 
 
 def one_off(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
