@@ -1,6 +1,5 @@
 """A cloud of particles flows towards a sample, plain beside noisy."""
 
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from mmdgen.data.sources.array_files import SUFFIXES, read_arrays
 from mmdgen.data.sources.toys import draw_toy
 from mmdgen.discrepancy import mmd2
 from mmdgen.errors import InputError, require_positive
-from mmdgen.experiments.results import COLOURS, Results, milestones
+from mmdgen.experiments.results import COLOURS, Results, animate, milestones, summarise
 from mmdgen.flow import NoisyFlow
 from mmdgen.heads import Head
 from mmdgen.kernels import Gaussian, Kernel, median_bandwidth
@@ -84,58 +83,44 @@ class Particles:
         return path
 
     def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
-        rows: list[dict] = []
+        curves: dict[tuple[str, int], dict[int, float]] = {}
         shown: dict[str, dict[int, Tensor]] = {}
-        finals = {method: list[float]() for method in self.flows}
-        for seed in range(self.seed, self.seed + self.seeds):
+        seeds = range(self.seed, self.seed + self.seeds)
+        for seed in seeds:
             y = self.target(seed)
             kernel = getattr(self.head, "kernel", None)
             kernel = kernel if isinstance(kernel, Kernel) else Gaussian(median_bandwidth(y))
             for method in self.flows:
                 path = self.trajectory(method, seed, device)
                 shown.setdefault(method, path)
-                rows += [
-                    dict(method=method, seed=seed, step=t, mmd2=mmd2(x, y, kernel).item()) for t, x in path.items()
-                ]
-                finals[method].append(rows[-1]["mmd2"])
-            report(
-                f"seed {seed}: final MMD² " + ", ".join(f"{name} {values[-1]:.2e}" for name, values in finals.items())
-            )
-        ratios = [plain / max(noisy, 1e-300) for plain, noisy in zip(finals["plain"], finals["noisy"])]
-        summary = {"final_mmd2": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
-        return Results(rows, summary, {"mmd2.png": self._plot(rows)}, self._frames(shown))
+                curves[method, seed] = {step: mmd2(x, y, kernel).item() for step, x in path.items()}
+            ends = ", ".join(f"{method} {curves[method, seed][self.steps]:.2e}" for method in self.flows)
+            report(f"seed {seed}: final MMD² {ends}")
+        rows = [dict(method=m, seed=s, step=t, mmd2=v) for (m, s), curve in curves.items() for t, v in curve.items()]
+        finals = {method: [curves[method, seed][self.steps] for seed in seeds] for method in self.flows}
+        return Results(rows, summarise("final_mmd2", finals), {"mmd2.png": self._plot(curves)}, self._frames(shown))
 
-    def _plot(self, rows: list[dict]) -> pictures.Image.Image:
+    def _plot(self, curves: dict[tuple[str, int], dict[int, float]]) -> pictures.Image.Image:
         figure = Figure(figsize=(6, 4), layout="constrained")
         axes = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log", "xlabel": "step", "ylabel": "MMD²"})
-        for method in self.flows:
-            for seed in range(self.seed, self.seed + self.seeds):
-                curve = [
-                    (r["step"], r["mmd2"]) for r in rows if (r["method"], r["seed"]) == (method, seed) and r["step"]
-                ]
-                axes.plot(*zip(*curve), color=COLOURS[method], label=method if seed == self.seed else None)
+        for (method, seed), curve in sorted(curves.items(), key=lambda item: item[0][0] == "noisy"):
+            _, *points = curve.items()  # step 0 has no place on a log axis
+            axes.plot(*zip(*points), color=COLOURS[method], label=method if seed == self.seed else None)
         axes.legend()
         return pictures.render(figure)
 
     def _frames(self, paths: dict[str, dict[int, Tensor]]) -> list[pictures.Image.Image]:
-        def plane(points: Tensor) -> np.ndarray:
-            return torch.nn.functional.pad(points, (0, 1))[:, :2].numpy()
-
-        everything = np.nan_to_num(
-            np.concatenate([plane(x) for path in paths.values() for x in path.values()]), posinf=0, neginf=0
-        )
+        flat = {method: {step: _in_plane(x) for step, x in path.items()} for method, path in paths.items()}
+        seen = np.nan_to_num(np.concatenate([x for path in flat.values() for x in path.values()]), posinf=0, neginf=0)
         figure = Figure(figsize=(7, 3.7), dpi=90)
         figure.subplots_adjust(0.07, 0.08, 0.98, 0.9, 0.08)
-        dots = {}
-        for axes, method in zip(figure.subplots(1, 2, sharex=True, sharey=True), paths):
-            axes.scatter(*plane(self.target(self.seed)).T, s=14, color=pictures.GREY, linewidths=0)
-            axes.update_datalim(np.quantile(everything, [0.002, 0.998], axis=0))
+        for axes in figure.subplots(1, 2, sharex=True, sharey=True):
+            axes.scatter(*_in_plane(self.target(self.seed)).T, s=14, color=pictures.GREY, linewidths=0)
+            axes.update_datalim(np.quantile(seen, [0.002, 0.998], axis=0))
             axes.autoscale_view()
-            dots[method] = axes.scatter([], [], s=8, color=COLOURS[method], linewidths=0)
-        frames = []
-        for step in paths["plain"]:
-            for axes, (method, path) in zip(figure.axes, paths.items()):
-                dots[method].set_offsets(plane(path[step]))
-                axes.set_title(f"{method}, step {step}")
-            frames.append(pictures.render(figure))
-        return frames
+        return animate(figure, flat, "step", size=8)
+
+
+def _in_plane(points: Tensor) -> np.ndarray:
+    """The first two coordinates of some points. Points on a line get a second coordinate of 0."""
+    return torch.nn.functional.pad(points, (0, 1))[:, :2].numpy()

@@ -1,11 +1,13 @@
 """What an experiment produces."""
 
 import json
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
 from mmdgen import pictures
@@ -17,6 +19,24 @@ COLOURS = {"plain": pictures.ORANGE, "noisy": pictures.BLUE, "diffusion": "#3a9a
 def milestones(steps: int) -> set[int]:
     """About 80 steps to record: dense at the start, where a flow moves fast, and even after that."""
     return {round(step) for step in (*np.geomspace(1, steps, 40), *np.linspace(1, steps, 41))}
+
+
+def summarise(name: str, finals: dict[str, list[float]]) -> dict[str, Any]:
+    """Each method's final error for each seed, under the key ``name``, and the plain flow's over the noisy flow's."""
+    ratios = [plain / max(noisy, 1e-300) for plain, noisy in zip(finals["plain"], finals["noisy"])]
+    return {name: finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
+
+
+def animate(figure: Figure, paths: dict[str, dict[int, np.ndarray]], unit: str, size: float) -> list[Image.Image]:
+    """A frame for each recorded time. ``paths[method][time]`` holds the ``(n, 2)`` dots of that method's panel."""
+    dots = [axes.scatter([], [], s=size, color=COLOURS[name], linewidths=0) for axes, name in zip(figure.axes, paths)]
+    frames = []
+    for time in paths["plain"]:
+        for axes, scatter, (method, path) in zip(figure.axes, dots, paths.items()):
+            scatter.set_offsets(path[time])
+            axes.set_title(f"{method}, {unit} {time}")
+        frames.append(pictures.render(figure))
+    return frames
 
 
 @dataclass

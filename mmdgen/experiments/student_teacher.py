@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -16,7 +17,7 @@ from mmdgen import pictures
 from mmdgen.errors import InputError, require_positive
 from mmdgen.experiments.dense_student import DenseStudent
 from mmdgen.experiments.neurons import Neurons
-from mmdgen.experiments.results import COLOURS, Results, milestones
+from mmdgen.experiments.results import COLOURS, Results, animate, milestones, summarise
 from mmdgen.flow import DiffusionFlow, NoisyFlow
 from mmdgen.heads import RandomFeatures, Sobolev
 from mmdgen.randomness import seeded
@@ -30,8 +31,7 @@ Network = Callable[[Tensor], Tensor]
 @dataclass
 class _Run:
     rows: list[dict]
-    teacher: Tensor
-    students: dict[int, Tensor]  # outputs on the test inputs, by epoch
+    outputs: dict[int, np.ndarray]  # by epoch, the teacher's output and the student's for each test input
 
 
 @dataclass(kw_only=True)
@@ -85,7 +85,7 @@ class StudentTeacher:
                 learner = self._dense(inputs[0], labels[0], level)
             else:
                 learner = self._particles(method, level, neurons, student, teacher)
-            run, wanted, seconds = _Run([], labels[1].cpu(), {}), milestones(epochs), 0.0
+            run, wanted, seconds = _Run([], {}), milestones(epochs), 0.0
             for epoch in range(1, epochs + 1):
                 start = time.process_time()
                 network = next(learner)
@@ -95,7 +95,7 @@ class StudentTeacher:
                     train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
                     row = dict(method=method, seed=seed, level=level, epoch=epoch)
                     run.rows.append(row | dict(seconds=seconds, train=train, test=test))
-                    run.students[epoch] = outputs[1].cpu()
+                    run.outputs[epoch] = torch.stack([labels[1], outputs[1]], dim=1).cpu().numpy()
         return run
 
     def _particles(
@@ -139,12 +139,8 @@ class StudentTeacher:
         sweeps = {"noisy": self.noise_sweep, "diffusion": self.diffusion_sweep}
         swept = [train(method, self.seed, level) for method in sweeps for level in sweeps[method]]
         finals = {method: [run.rows[-1]["test"] for run in found] for method, found in runs.items()}
-        ratios = [plain / noisy for plain, noisy in zip(finals["plain"], finals["noisy"])]
-        summary = {"final_test_error": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
         rows = [row for found in (*runs.values(), swept) for run in found for row in run.rows]
-        return Results(
-            rows, summary, {"mmd2.png": _figure(runs, swept)}, _frames({m: runs[m][0] for m in ("plain", "noisy")})
-        )
+        return Results(rows, summarise("final_test_error", finals), {"mmd2.png": _figure(runs, swept)}, _frames(runs))
 
 
 def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Image:
@@ -160,27 +156,16 @@ def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Im
     if swept:
         ends = [run.rows[-1] for run in (*swept, *(found[0] for found in runs.values()))]
         for method in ("noisy", "diffusion"):
-            points = sorted(
-                (end["level"], end["test"]) for end in ends if end["method"] == method and math.isfinite(end["test"])
-            )
+            points = sorted((e["level"], e["test"]) for e in ends if e["method"] == method and math.isfinite(e["test"]))
             panels[2].plot(*zip(*points), marker="o", color=COLOURS[method])
         panels[2].axhline(runs["plain"][0].rows[-1]["test"], color=COLOURS["plain"], linestyle="--")
         panels[2].set(xlabel="noise level", title="final test error against noise")
     return pictures.render(figure)
 
 
-def _frames(runs: dict[str, _Run]) -> list[pictures.Image.Image]:
+def _frames(runs: dict[str, list[_Run]]) -> list[pictures.Image.Image]:
     figure = Figure(figsize=(7, 3.9), dpi=90)
     figure.subplots_adjust(0.09, 0.13, 0.98, 0.9, 0.08)
-    panels = figure.subplots(
-        1, 2, sharey=True, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"}
-    )
-    panels[0].set_ylabel("student's output")
-    dots = [axes.scatter([], [], s=6, color=COLOURS[method], linewidths=0) for axes, method in zip(panels, runs)]
-    frames = []
-    for epoch in runs["plain"].students:
-        for axes, scatter, (method, run) in zip(panels, dots, runs.items()):
-            scatter.set_offsets(torch.stack([run.teacher, run.students[epoch]], dim=1).numpy())
-            axes.set_title(f"{method}, epoch {epoch}")
-        frames.append(pictures.render(figure))
-    return frames
+    limits = {"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"}
+    figure.subplots(1, 2, sharey=True, subplot_kw=limits)[0].set_ylabel("student's output")
+    return animate(figure, {method: runs[method][0].outputs for method in ("plain", "noisy")}, "epoch", size=6)

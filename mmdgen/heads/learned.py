@@ -51,9 +51,8 @@ class Learned(Head):
             scale = (2 * torch.cat([fake, real], dim=-2).var(-2).sum(-1).mean() + 1e-12).rsqrt()
             fake, real = torch.cat([x, scale * fake], dim=-1), torch.cat([y, scale * real], dim=-1)
             witness = self.inner(fake, real)
-            gradients = torch.autograd.grad(
-                witness(fake).mean() - witness(real).mean(), parameters, materialize_grads=True
-            )
+            mmd2 = witness(fake).mean() - witness(real).mean()
+            gradients = torch.autograd.grad(mmd2, parameters, materialize_grads=True)
         with torch.no_grad():
             slope = torch.cat([gradient.flatten() for gradient in gradients]).nan_to_num(0, 0, 0)
             self.squares = self.squares.lerp(slope**2, 1 - _DECAY) if self.squares.numel() else slope**2

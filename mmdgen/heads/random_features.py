@@ -122,10 +122,8 @@ class _FeatureWitness(Witness):
         return combine(self.weights, parts, balance=False)[..., 0]
 
     def _gradient(self, z: Tensor, balance: bool = False) -> Tensor:
-        forces = []
-        for features, drawn, coefficients in self.parts:
-            gradient = functools.partial(features.gradient, drawn=drawn, coefficients=coefficients)
-            forces.append(self._map(gradient, z, z.shape[-1]))
+        gradients = [functools.partial(f.gradient, drawn=drawn, coefficients=c) for f, drawn, c in self.parts]
+        forces = [self._map(gradient, z, z.shape[-1]) for gradient in gradients]
         return combine(self.weights, forces, balance)
 
     def _force(self, offset: Tensor | None) -> Tensor:

@@ -82,7 +82,7 @@ def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Ten
 
 def slope_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
     """The gradient of a radial ``k(p + offset, p)`` over ``offset``, free of the rounding in ``p + offset``."""
-    slope, factor = blockwise.slope_function(kernel, offset.dtype)
+    slope, factor = blockwise.radial_function(kernel, offset.dtype, slope=True)
     sq_dist = torch.linalg.vector_norm(offset, dim=-1, keepdim=True).square() + sq_dist_floor(kernel, offset.dtype)
     return 2 * factor * slope(sq_dist)
 

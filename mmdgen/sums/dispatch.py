@@ -85,9 +85,8 @@ def _in_passes(job: Job) -> Sums:
     """Answer with one pass over the pairs for each thing that is wanted."""
 
     def path(job: Job, gradient: bool) -> Any:
-        return (
-            fused if fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device) else blockwise
-        )
+        usable = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
+        return fused if usable else blockwise
 
     def values(job: Job) -> Tensor:
         return path(job, gradient=False).values(job.kernels, job.z, job.points, job.weights, job.skip_own)

@@ -59,8 +59,7 @@ def may_list_pairs(like: Tensor) -> bool:
 
 def robust_centre(points: Tensor) -> Tensor:
     """A point ``(..., 1, d)`` among ``points`` ``(..., m, d)``: the median of a few. One outlier would drag a mean."""
-    count = points.shape[-2]
-    some = points.detach()[..., :: max(1, count // _CENTRE_ROWS), :]
+    some = points.detach()[..., :: max(1, points.shape[-2] // _CENTRE_ROWS), :]
     return some.sort(-2).values[..., some.shape[-2] // 2, None, :]
 
 

@@ -213,16 +213,12 @@ class Formula:
 
 def trace(kernel: Kernel, dtype: torch.dtype, slope: bool) -> Formula | None:
     """The formula of a radial kernel, or of its slope. None if its profile cannot be traced."""
-    formulas = _trace(kernel, dtype, (slope,))
+    formulas = trace_together(kernel, dtype, (slope,))
     return formulas[0] if formulas else None
 
 
-def trace_together(kernel: Kernel, dtype: torch.dtype) -> list[Formula] | None:
-    """The formulas of a radial kernel and of its slope. The second starts with the first's steps, and reuses them."""
-    return _trace(kernel, dtype, (False, True))
-
-
-def _trace(kernel: Kernel, dtype: torch.dtype, slopes: tuple[bool, ...]) -> list[Formula] | None:
+def trace_together(kernel: Kernel, dtype: torch.dtype, slopes: tuple[bool, ...]) -> list[Formula] | None:
+    """`trace` for each flag in ``slopes``. A later formula starts with the earlier one's steps, and reuses them."""
     try:
         value: Any = radial_value(kernel, Symbol(INPUT, dtype=dtype))  # type: ignore[arg-type]
         return _formulas(value.node, value.factor, slopes)

@@ -40,14 +40,12 @@ def pool(x: Any, y: Any) -> Pool:
     frames = ["pandas" in sys.modules and isinstance(sample, sys.modules["pandas"].DataFrame) for sample in (x, y)]
     if all(frames):
         return _pool_frames(x, y)
-    is_single = {str(getattr(sample, "dtype", "")).removeprefix("torch.") for sample in (x, y)} == {
-        "float32",
-        "float64",
-    }
+    dtypes = {str(getattr(sample, "dtype", "")).removeprefix("torch.") for sample in (x, y)}
     x, y = as_samples(x, y)
     _check_shapes(x, y)
     points = torch.cat([x, y]).detach()
-    points = points.float() if is_single else points  # or rounding alone would tell equal values apart
+    if dtypes == {"float32", "float64"}:  # compare in float32, or rounding alone would tell equal values apart
+        points = points.float()
     if not points.isfinite().all():
         raise InputError("the samples hold NaN or infinity. If NaN stands for an empty cell, give two DataFrames.")
     columns = dict(enumerate(points.cpu().numpy().T))

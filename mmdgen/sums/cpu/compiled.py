@@ -44,7 +44,7 @@ def traced(job: Job) -> list[Traced] | None:
     """The job's kernels as source, or None if one of them cannot be traced."""
     found = []
     for kernel in job.kernels:
-        formulas = trace_together(kernel, torch.float32) if is_radial(kernel) else None
+        formulas = trace_together(kernel, torch.float32, (False, True)) if is_radial(kernel) else None
         if formulas is None:
             return None
         found.append(_as_source(*formulas, float(sq_dist_floor(kernel, torch.float32))))

@@ -22,18 +22,15 @@ def pullback(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return torch.autograd.grad(function(x).sum(), x)[0]
 
 
-def value_function(kernel: Kernel, dtype: torch.dtype) -> tuple[Callable[[Tensor], Tensor], float]:
-    """A radial kernel's value at squared distances, as a function that returns a new tile, and a constant factor."""
-    if formula := trace(kernel, dtype, slope=False):
-        return formula, formula.factor
-    return lambda sq_dist: radial_value(kernel, sq_dist).contiguous(), 1.0
+def radial_function(kernel: Kernel, dtype: torch.dtype, slope: bool) -> tuple[Callable[[Tensor], Tensor], float]:
+    """A radial kernel's value, or its ``slope`` by squared distance, as ``(function, constant factor)``.
 
-
-def slope_function(kernel: Kernel, dtype: torch.dtype) -> tuple[Callable[[Tensor], Tensor], float]:
-    """A radial kernel's derivative by squared distance, as a function and a constant factor."""
-    if formula := trace(kernel, dtype, slope=True):
+    The function maps a tile of squared distances to a new tile. Autograd serves a profile that cannot be traced.
+    """
+    if formula := trace(kernel, dtype, slope):
         return formula, formula.factor
-    return lambda sq_dist: pullback(lambda s: radial_value(kernel, s), sq_dist).contiguous(), 1.0
+    value = functools.partial(radial_value, kernel)
+    return lambda sq_dist: (pullback(value, sq_dist) if slope else value(sq_dist)).contiguous(), 1.0
 
 
 def values(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
@@ -44,7 +41,7 @@ def values(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, sk
             for out, kernel, w in zip(outs, kernels, weights):
                 out[b, i] += pairwise_sum(kernel, z[b, i], points[b, j], w[b, j], own)
         return outs
-    functions = [value_function(kernel, z.dtype) for kernel in kernels]
+    functions = [radial_function(kernel, z.dtype, slope=False) for kernel in kernels]
     for tile in tiles(z, points, _floor(kernels, z.dtype), skip_own):
         for out, (value, factor), w in zip(outs, functions, moved_like(weights[:, *tile.columns], tile.sq_dist)):
             part = tile.without_own(value(tile.sq_dist)).mul_(w[:, None, :]).sum(-1)
@@ -56,7 +53,7 @@ def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor,
     """The gradient of `values` at each query, of shape ``(k, b, q, d)``."""
     if not all(map(is_radial, kernels)):
         return torch.stack([_autograd_gradient(kernel, z, points, w, skip_own) for kernel, w in zip(kernels, weights)])
-    slopes = [slope_function(kernel, z.dtype) for kernel in kernels]
+    slopes = [radial_function(kernel, z.dtype, slope=True) for kernel in kernels]
     outs = z.new_zeros(len(kernels), *z.shape)
     for tile in tiles(z, points, _floor(kernels, z.dtype), skip_own):
         for out, (slope, factor), w in zip(outs, slopes, moved_like(weights[:, *tile.columns], tile.sq_dist)):
