@@ -22,19 +22,18 @@ def mmd2(
     x_weights: Tensor | np.ndarray | None = None,
     y_weights: Tensor | np.ndarray | None = None,
 ) -> Tensor:
-    """MMD² between samples ``(..., n, d)`` and ``(..., m, d)``, with shape ``(...)``.
+    """The squared maximum mean discrepancy, ``MMD² = mean k(x, x') + mean k(y, y') - 2 mean k(x, y)``.
 
-    It is differentiable twice, by both samples, the weights and the kernel's parameters. Memory is
-    linear in the points, in the backward passes too.
+    Samples have shapes ``(..., n, d)`` and ``(..., m, d)``, and the result ``(...)``. It is differentiable twice, by
+    both samples, the weights and the kernel's parameters. Memory is linear in the points, in the backward passes too.
 
     Args:
-        kernel: A kernel, or a function ``k(x, y)`` of two matrices. By default a Gaussian at the
-            `pooled_median` distance, which is held fixed in gradients. Values that are to be
-            compared with each other need one kernel, so give it.
+        kernel: A kernel, or a function ``k(x, y)`` of two matrices. By default a Gaussian whose bandwidth is the
+            median distance among the points, held fixed in gradients. Give a kernel if you will compare values.
         unbiased: Leave out the pair of each point with itself. The unbiased estimate **may be
-            negative**, so take no root of it. The biased one is never below 0.
-        x_weights: Of shape ``(..., n)`` and not negative. They are normalised to sum to 1.
-        y_weights: The same, of shape ``(..., m)``.
+            negative**, so do not take its square root. The biased one is never below 0.
+        x_weights: A weight for each point of ``x``, ``(..., n)`` and not negative. They are normalised to sum to 1.
+        y_weights: The same for ``y``, ``(..., m)``.
 
     Example:
         >>> from mmdgen.kernels import Energy
@@ -77,7 +76,7 @@ def _within(kernel: Kernel, x: Tensor, weights: Tensor | None, unbiased: bool) -
         return pair_total(kernel, x, w, x, w, skip_own=True) / pairs
     if not is_radial(kernel):
         return pair_total(kernel, x, w, x, w) / n**2
-    # Pairs at distance 0 are slow to tell from near ones, and their value is known.
+    # Each point's pair with itself is added by formula, since the sums redo pairs at distance 0 slowly.
     with full_precision(x.device):
         at_zero = radial_value(kernel, x.new_zeros(1) + sq_dist_floor(kernel, x.dtype)).reshape(())
     return (pair_total(kernel, x, w, x, w, skip_own=True) + at_zero * w.square().sum(-1)) / n**2

@@ -1,4 +1,4 @@
-"""The noisy particle update, and the loss that trains a generator with it."""
+"""The noisy MMD gradient flow: the update of particles, and the loss that trains a generator with it."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,24 +13,24 @@ from mmdgen.schedules import Constant, Schedule
 from mmdgen.sums import many_calls
 from mmdgen.sums.precision import full_precision
 
-_LONG_RUN = 100  # steps that repay compiling the kernel's sums, however few the particles
+_LONG_RUN = 100  # from this many steps, compiling the kernel's sums saves time, however few the particles
 
 
 class NoisyFlow(nn.Module):
-    """The update ``x <- x - step_size * grad f(x + beta * u)`` of Arbel et al. (2019).
+    """The noisy MMD gradient flow of Arbel et al. (2019): ``x <- x - step_size * grad f(x + beta * u)``.
 
-    ``u`` is standard normal, from torch's global generator. Only the query is noised: the witness
-    ``f`` is built from the clean particles, so a sample that matches the data stays put.
+    ``f`` is the witness function of the particles ``x`` ``(..., n, d)`` and the data ``y`` ``(..., m, d)``, and ``u``
+    is standard normal, from torch's global generator. Noise only shifts where the gradient is read: ``f`` is built
+    from the clean particles, so particles that match the data stay put.
 
-    Particles ``x`` have shape ``(..., n, d)`` and data ``y`` have shape ``(..., m, d)``. Every method
-    takes the keywords ``x_weights`` ``(..., n)`` and ``y_weights`` ``(..., m)``, and passes them to the head.
+    Every method takes the keywords ``x_weights`` ``(..., n)`` and ``y_weights`` ``(..., m)``, a weight for each point.
 
     Args:
-        head: Builds the witness.
+        head: Estimates the witness, such as `mmdgen.heads.Exact`.
         step_size: The factor on the gradient.
         noise: ``beta`` in data units, or a schedule. Each call of `step`, `target` or `loss`
             advances the schedule by one, and `run` starts it afresh.
-        updates: How many updates make a `target`.
+        updates: How many updates `target` and `loss` make.
 
     Example:
         >>> from mmdgen.heads import Exact
@@ -49,16 +49,16 @@ class NoisyFlow(nn.Module):
 
     @torch.no_grad()
     def update(self, x: Tensor, y: Tensor, beta: float | Tensor, **weights: Tensor | None) -> Tensor:
-        """One update at a given noise level."""
+        """The particles after one update at noise level ``beta``. Neither the schedule nor the head changes."""
         witness = self.head(x, y, **weights)
         offset = None
-        if isinstance(beta, Tensor) or beta:  # reading a tensor would make the host wait
+        if isinstance(beta, Tensor) or beta:  # testing a tensor for 0 would make the host wait for a GPU
             # Drawing into strided memory, as a batch of groups has, is several times slower.
             offset = torch.randn_like(witness.particles, memory_format=torch.contiguous_format).mul_(beta)
         return torch.add(witness.particles, witness.grad_at_particles(offset), alpha=-self.step_size)
 
     def step(self, x: Tensor, y: Tensor, **weights: Tensor | None) -> Tensor:
-        """One update at the schedule's next noise level. Returns the moved particles."""
+        """The particles ``(..., n, d)`` after one update at the schedule's next noise level."""
         self._observe(x, y)
         return self.update(x, y, self._next_beta(x, y, weights), **weights)
 
@@ -70,7 +70,7 @@ class NoisyFlow(nn.Module):
         callback: Callable[[int, Tensor], None] | None = None,
         **weights: Tensor | None,
     ) -> Tensor:
-        """Make ``steps`` updates. After each, ``callback`` gets their number so far and the particles."""
+        """The particles after ``steps`` updates. After each, ``callback`` gets the count so far and the particles."""
         self.calls = 0
         for step in range(steps):
             with many_calls() if steps >= _LONG_RUN else nullcontext():
@@ -88,11 +88,11 @@ class NoisyFlow(nn.Module):
         labels: Tensor | None = None,
         **weights: Tensor | None,
     ) -> Tensor:
-        """Where ``updates`` updates take the particles.
+        """The particles after ``updates`` updates at one noise level, with no gradient: the target of `loss`.
 
         Args:
-            beta: Overrides the schedule.
-            labels: For the head's `observe`.
+            beta: A noise level to use in place of the schedule's, which then does not advance.
+            labels: The class or cluster of each problem, passed to `mmdgen.heads.Head.observe`.
         """
         self._observe(x, y, labels)
         beta = self._next_beta(x, y, weights) if beta is None else beta
@@ -108,9 +108,10 @@ class NoisyFlow(nn.Module):
         labels: Tensor | None = None,
         **weights: Tensor | None,
     ) -> Tensor:
-        """``mean |x - target|²``, with the target detached. It is a step of training, so it implies `many_calls`.
+        """The scalar ``mean_i |x_i - target_i|²`` that trains whatever generated ``x``. Arguments are as for `target`.
 
-        With no noise and one update, its gradient is that of ``step_size * MMD²``, by the weights too.
+        With no noise and one update, its gradient by ``x`` and by the weights is that of ``step_size * MMD²``.
+        It runs inside `mmdgen.sums.many_calls`, so its first call may compile the kernel.
         """
         with many_calls():
             squares = (x - self.target(x, y, beta, labels, **weights)).square()
@@ -120,7 +121,7 @@ class NoisyFlow(nn.Module):
             loss = squares.sum() / squares.shape[:-1].numel()
             if not any(isinstance(w, Tensor) and w.requires_grad for w in weights.values()):
                 return loss
-            # By a point's weight, MMD² has twice the slope of the witness's gap between the samples.
+            # The gradient of MMD² by the weights is twice that of `_gap` with the witness held fixed.
             with torch.no_grad():
                 witness = self.head(x, y, **weights)
             slope = 2 * self.step_size * _gap(witness, x, y, weights)
@@ -158,9 +159,9 @@ def _mean(values: Tensor, weights: Tensor | None) -> Tensor:
 
 
 class DiffusionFlow(NoisyFlow):
-    """The paper's comparison: a plain update, then noise added to the particles themselves.
+    """The baseline ``x <- x - step_size * grad f(x) + beta * u``, which adds noise to the particles themselves.
 
-    Unlike injected noise, this moves the optimum away from the data.
+    Unlike in `NoisyFlow`, whose arguments it takes, particles that match the data do not stay put.
     """
 
     @torch.no_grad()

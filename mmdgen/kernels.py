@@ -1,4 +1,4 @@
-"""Kernels: formulas only. `mmdgen.sums` decides how sums of them are computed."""
+"""Kernel functions ``k(x, y)``. This module holds their formulas, and `mmdgen.sums` computes sums of them."""
 
 import copy
 import functools
@@ -30,7 +30,7 @@ class Kernel(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define forward(x, y).")
 
     def terms(self) -> list[tuple[float, "Kernel"]]:
-        """Split the kernel into weighted parts that have one bandwidth each."""
+        """The kernel as a weighted sum: a list of ``(weight, term)``, where each term has one bandwidth."""
         return [(1.0, self)]
 
     def __add__(self, other: "Kernel") -> "Sum":
@@ -48,11 +48,11 @@ class Kernel(nn.Module):
 
 
 class Sum(Kernel):
-    """A weighted sum of kernels, as built by ``+`` and ``*``.
+    """The kernel ``sum_i weights[i] * kernels[i](x, y)``, as built by ``k1 + 0.5 * k2``.
 
     Args:
-        kernels: The parts.
-        weights: One positive number for each part. All 1 by default.
+        kernels: The kernels to add.
+        weights: One positive number for each kernel. All 1 by default.
     """
 
     def __init__(self, kernels: list[Kernel], weights: list[float] | None = None) -> None:
@@ -60,7 +60,7 @@ class Sum(Kernel):
         self.kernels = nn.ModuleList(kernels)
         self.weights = [1.0] * len(kernels) if weights is None else [float(weight) for weight in weights]
         if not kernels or len(self.weights) != len(kernels):
-            raise InputError(f"a sum of {len(kernels)} kernels cannot take {len(self.weights)} weights.")
+            raise InputError(f"a sum needs a weight for each of its {len(kernels)} kernels, not {len(self.weights)}.")
         for weight in self.weights:
             require_positive(weight=weight)
 
@@ -73,7 +73,7 @@ class Sum(Kernel):
 
 
 class Product(Kernel):
-    """A product of kernels, as built by ``*``. A product of radial kernels is radial, and as fast.
+    """The kernel ``prod_i kernels[i](x, y)``, as built by ``k1 * k2``. Radial factors keep their full speed.
 
     It is positive definite if every factor is, which `Energy` is not.
 
@@ -102,11 +102,11 @@ class Product(Kernel):
 
 
 class Anisotropic(Kernel):
-    """A kernel with a bandwidth for each dimension: ``kernel(x / bandwidths, y / bandwidths)``.
+    """A kernel with a bandwidth for each dimension (ARD): ``kernel(x / bandwidths, y / bandwidths)``.
 
     Args:
         kernel: Any kernel. Its own bandwidth multiplies these.
-        bandwidths: One positive number for each dimension. An `nn.Parameter` is learnable through `mmd2`.
+        bandwidths: ``d`` positive numbers. A `torch.nn.Parameter` gets a gradient from `mmdgen.mmd2`.
 
     Example:
         >>> Anisotropic(Energy(), [1.0, 10.0])(torch.zeros(1, 2), torch.tensor([[3.0, 40.0]]))
@@ -120,9 +120,9 @@ class Anisotropic(Kernel):
             raise InputError(f"bandwidths must list one number for each dimension, but is {bandwidths}.")
 
     def scales(self, like: Tensor) -> Tensor:
-        """The bandwidths as a tensor that can divide the points ``like``."""
-        if len(self.bandwidths) != like.shape[-1]:
-            raise InputError(f"{len(self.bandwidths)} bandwidths cannot serve points of {like.shape[-1]} dimensions.")
+        """The bandwidths as a ``(d,)`` tensor, with the dtype and device of the points ``like``."""
+        if len(self.bandwidths) != (dim := like.shape[-1]):
+            raise InputError(f"the kernel has {len(self.bandwidths)} bandwidths, but the points have {dim} dimensions.")
         return torch.as_tensor(self.bandwidths, dtype=like.dtype, device=like.device)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
@@ -142,7 +142,7 @@ class Anisotropic(Kernel):
 
 
 class Pairwise(Kernel):
-    """A plain function as a kernel. Whatever takes a kernel wraps a function in this.
+    """A plain function ``k(x, y)`` as a `Kernel`. Heads and `mmdgen.mmd2` wrap a function in this for you.
 
     Args:
         function: Maps tensors of shapes ``(n, d)`` and ``(m, d)`` to a tensor of shape ``(n, m)``.
@@ -164,7 +164,7 @@ class Pairwise(Kernel):
 
 
 def as_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor]) -> Kernel:
-    """A kernel as it is, or a function of two matrices as a kernel."""
+    """Return a `Kernel` unchanged, wrap a function ``k(x, y)`` in `Pairwise`, and refuse anything else."""
     if isinstance(kernel, Kernel):
         return kernel
     if isinstance(kernel, type) or not callable(kernel):
@@ -173,9 +173,9 @@ def as_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor]) -> Kernel:
 
 
 def _checked_bandwidths(given: Any) -> Any:
-    """A tensor as it is, and anything else, such as NumPy's numbers, as a float or a list of floats."""
+    """Check that bandwidths are positive. A tensor is returned unchanged, and anything else as Python floats."""
     if isinstance(given, Sequence) and any(isinstance(entry, Tensor) and entry.requires_grad for entry in given):
-        raise InputError("a list cannot hold learnable bandwidths. Add kernels that have one each.")
+        raise InputError("a list cannot hold learnable bandwidths. Write Gaussian(a) + Gaussian(b), for example.")
     values = np.asarray(given.detach().cpu().double() if isinstance(given, Tensor) else given, dtype=np.float64)
     if values.ndim > 1 and not isinstance(given, Tensor):
         raise InputError(f"bandwidths must be a number or a flat list, but have shape {values.shape}.")
@@ -185,14 +185,14 @@ def _checked_bandwidths(given: Any) -> Any:
 
 
 class RadialKernel(Kernel):
-    """A kernel that depends on distance alone. A subclass writes `profile` and nothing else.
+    """A kernel of distance alone: ``k(x, y) = profile(|x - y|² / bandwidth²)``. A subclass writes `profile`.
 
-    To work with `RandomFeatures` it also writes ``frequencies(count, dim)``, which returns
-    ``count`` draws from the kernel's spectrum at bandwidth 1, with shape ``(count, dim)``.
+    To work with `mmdgen.heads.RandomFeatures` it also writes ``frequencies(count, dim)``, which returns
+    ``count`` draws from the kernel's spectral density at bandwidth 1, with shape ``(count, dim)``.
 
     Args:
         bandwidth: The length scale, in the units of the points. A list gives the sum of the
-            kernel at each of those bandwidths. An `nn.Parameter` is learnable through `mmd2`.
+            kernel at each of those bandwidths. A `torch.nn.Parameter` gets a gradient from `mmdgen.mmd2`.
 
     Example:
         >>> class Cauchy(RadialKernel):
@@ -235,14 +235,14 @@ class RadialKernel(Kernel):
 
 
 def is_radial(kernel: Kernel) -> bool:
-    """Whether the kernel is built from `profile` methods alone."""
+    """Whether the kernel depends on distance alone: a `RadialKernel`, or sums and products of them."""
     if isinstance(kernel, RadialKernel):
         return type(kernel).forward is RadialKernel.forward
     return all(type(factor).forward is RadialKernel.forward for _, term in kernel.terms() for factor in _factors(term))
 
 
 def radial_value(kernel: Kernel, sq_dist: Tensor) -> Tensor:
-    """The value of a radial kernel at squared distances in data units."""
+    """The value of a radial kernel at each squared distance, which is not yet divided by the bandwidth."""
     values = []
     for weight, term in kernel.terms():
         profiles = (factor.profile(sq_dist / factor.bandwidth**2) for factor in _factors(term))
@@ -251,7 +251,7 @@ def radial_value(kernel: Kernel, sq_dist: Tensor) -> Tensor:
 
 
 def sq_dist_floor(kernel: Kernel, dtype: torch.dtype) -> Tensor | float:
-    """The squared distance that stands in for 0: too small to change a value, with a finite slope."""
+    """The tiny squared distance used in place of 0. It changes no kernel value, and keeps slopes finite."""
     scale = sum(factor.bandwidth**2 for _, term in kernel.terms() for factor in _factors(term))
     if isinstance(scale, Tensor):
         scale = scale.detach().to(dtype).reshape(())
@@ -259,9 +259,9 @@ def sq_dist_floor(kernel: Kernel, dtype: torch.dtype) -> Tensor | float:
 
 
 def without_scales(kernels: list[Kernel], *samples: Tensor) -> tuple[list[Kernel], Tensor | None, tuple[Tensor, ...]]:
-    """Move the bandwidths that `Anisotropic` kernels share into the samples, which may leave radial kernels.
+    """Unwrap `Anisotropic` kernels that share their bandwidths, and divide the samples by those instead.
 
-    Returns the kernels, what the samples were divided by if anything, and the samples.
+    Returns the inner kernels, the divisors and the samples. Other kernels come back unchanged, with None as divisors.
     """
     wrapped = [kernel for kernel in kernels if isinstance(kernel, Anisotropic)]
     if len(wrapped) < len(kernels) or any(kernel.bandwidths is not wrapped[0].bandwidths for kernel in wrapped):
@@ -271,7 +271,7 @@ def without_scales(kernels: list[Kernel], *samples: Tensor) -> tuple[list[Kernel
 
 
 def has_spectrum(term: Kernel) -> bool:
-    """Whether `draw_frequencies` can serve one of a kernel's terms."""
+    """Whether one of a kernel's `Kernel.terms` has random Fourier features, so that `draw_frequencies` works."""
     return all(
         has_spectrum(factor.kernel) if isinstance(factor, Anisotropic) else hasattr(factor, "frequencies")
         for factor in _factors(term)
@@ -279,7 +279,7 @@ def has_spectrum(term: Kernel) -> bool:
 
 
 def draw_frequencies(term: Kernel, count: int, like: Tensor) -> Tensor:
-    """``count`` draws from the spectrum of one of a kernel's terms, for the points ``like``."""
+    """Draw ``(count, d)`` frequencies from a term's spectral density, with the dtype and device of ``like``."""
     draws = []
     for factor in _factors(term):
         if isinstance(factor, Anisotropic):
@@ -299,19 +299,21 @@ def _gamma(shape: float, rate: float, count: int) -> Tensor:
 
 
 class Gaussian(RadialKernel):
-    """``exp(-r² / 2)``, where ``r`` is the distance over the bandwidth. Smooth, with a short reach."""
+    """The Gaussian (RBF) kernel ``exp(-r² / 2)``, where ``r = |x - y| / bandwidth``. Smooth, with a short reach."""
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         return torch.exp(-sq_dist / 2)
 
     def frequencies(self, count: int, dim: int) -> Tensor:
+        """Draw ``(count, dim)`` frequencies for bandwidth 1: standard normal ones."""
         return torch.randn(count, dim)
 
 
 class Laplace(RadialKernel):
-    """``exp(-r)``. It decays more slowly than the Gaussian, so distant samples still feel a pull.
+    """The Laplace kernel ``exp(-r)``, where ``r = |x - y| / bandwidth``.
 
-    It has no `frequencies`: its spectrum is Cauchy, so a random-feature gradient never converges.
+    It decays more slowly than the Gaussian, so distant samples still feel a pull. It has no random
+    features: its spectral density is Cauchy, so their estimate of the gradient never converges.
 
     Example:
         >>> x = torch.tensor([[0.0, 0.0], [3.0, 4.0]])  # 5 apart
@@ -325,24 +327,25 @@ class Laplace(RadialKernel):
 
 
 class Energy(RadialKernel):
-    """``-r``. Conditionally positive definite; its MMD² is the energy distance."""
+    """The kernel ``-|x - y| / bandwidth``. It is conditionally positive definite; its MMD² is the energy distance."""
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         return -sq_dist.sqrt()
 
 
 class InverseMultiquadric(RadialKernel):
-    """``1 / sqrt(1 + r²)``. Smooth, with a long reach."""
+    """The kernel ``1 / sqrt(1 + r²)``, where ``r = |x - y| / bandwidth``. Smooth, with a long reach."""
 
     def profile(self, sq_dist: Tensor) -> Tensor:
         return torch.rsqrt(1 + sq_dist)
 
     def frequencies(self, count: int, dim: int) -> Tensor:
+        """Draw ``(count, dim)`` frequencies for bandwidth 1: normal ones, whose variance is chi-squared."""
         return torch.randn(count, dim) * (2 * _gamma(0.5, 1.0, count)).sqrt()
 
 
 class RationalQuadratic(RadialKernel):
-    """``(1 + r² / (2 alpha)) ** -alpha``, a mixture of Gaussians of all widths.
+    """The kernel ``(1 + r² / (2 alpha)) ** -alpha``, where ``r = |x - y| / bandwidth``: a mixture of Gaussians.
 
     Args:
         alpha: Small values give heavy tails; large ones approach the Gaussian.
@@ -357,6 +360,7 @@ class RationalQuadratic(RadialKernel):
         return torch.exp(-self.alpha * torch.log1p(sq_dist / (2 * self.alpha)))
 
     def frequencies(self, count: int, dim: int) -> Tensor:
+        """Draw ``(count, dim)`` frequencies for bandwidth 1: normal ones, whose variance is gamma distributed."""
         return torch.randn(count, dim) * _gamma(self.alpha, self.alpha, count).sqrt()
 
 
@@ -364,7 +368,8 @@ class Matern(RadialKernel):
     """The Matérn kernel, between `Laplace` (which is ``nu=0.5``) and `Gaussian` in smoothness.
 
     Args:
-        nu: 1.5 or 2.5.
+        nu: 1.5 for ``(1 + s) exp(-s)``, or 2.5 for ``(1 + s + s² / 3) exp(-s)``,
+            where ``s = sqrt(2 nu) |x - y| / bandwidth``.
     """
 
     def __init__(self, bandwidth: float | list[float] | Tensor = 1.0, nu: float = 1.5) -> None:
@@ -378,11 +383,12 @@ class Matern(RadialKernel):
         return (1 + r if self.nu == 1.5 else 1 + r + 5 / 3 * sq_dist) * torch.exp(-r)
 
     def frequencies(self, count: int, dim: int) -> Tensor:
-        return torch.randn(count, dim) * _gamma(self.nu, self.nu, count).rsqrt()  # Student's t
+        """Draw ``(count, dim)`` frequencies for bandwidth 1, from Student's t with ``2 nu`` degrees of freedom."""
+        return torch.randn(count, dim) * _gamma(self.nu, self.nu, count).rsqrt()
 
 
 def as_tensor(values: Any) -> Tensor:
-    """A tensor as it is, or a copy of an array or of nested lists."""
+    """Return a tensor unchanged, and copy an array or nested lists of real numbers into a new one."""
     if isinstance(values, Tensor):
         return values
     array = np.array(values, order="C")  # torch takes no array that is read-only or reversed
@@ -392,9 +398,9 @@ def as_tensor(values: Any) -> Tensor:
 
 
 def median_bandwidth(points: Tensor | np.ndarray, max_points: int = 1000) -> float:
-    """The median distance between distinct points of shape ``(n, d)``.
+    """The median heuristic: the median distance among up to ``max_points`` of the points ``(n, d)``.
 
-    Coincident pairs are left out, so the result is positive however many there are.
+    Pairs of equal points are left out, so the result is positive however many there are.
 
     Example:
         >>> Gaussian(median_bandwidth(torch.tensor([[0.0], [1.0], [3.0]])))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from mmdgen.errors import InputError, require_positive
 
 Probe = Callable[[float], float]
-"""Maps a trial ``beta`` to ``mean |grad f(x + beta u)|² / F`` at the current particles."""
+"""Maps a trial ``beta`` to ``mean |grad f(x + beta u)|² / (MMD² / 2)`` at the current particles ``x``."""
 
 
 @dataclass
 class Schedule:
-    """The base class. A subclass writes `__call__`.
+    """The base class of noise schedules, which give ``beta`` for each step. A subclass writes ``__call__``.
 
     Args:
         beta: The noise level at step 0.
@@ -25,13 +25,13 @@ class Schedule:
             raise InputError(f"noise must be 0 or more, but is {self.beta}.")
 
     def __call__(self, step: int, total: int | None = None, probe: Probe | None = None) -> float:
-        """The noise level at ``step``, counted from 0, in a run of ``total`` steps if that is known."""
+        """The noise level at ``step``, counted from 0, of ``total`` steps if known. `Adaptive` alone uses ``probe``."""
         raise NotImplementedError
 
 
 @dataclass
 class Constant(Schedule):
-    """``beta`` throughout, or until a given step and 0 from then on.
+    """Noise of ``beta`` at every step, or only before the step ``until``.
 
     Args:
         until: The first step without noise.
@@ -45,7 +45,7 @@ class Constant(Schedule):
 
 @dataclass
 class Halving(Schedule):
-    """Halves at fixed intervals, as in the paper's experiments.
+    """Noise of ``beta * 0.5 ** (step // every)``, as in the experiments of Arbel et al. (2019).
 
     Args:
         every: Steps between halvings.
@@ -67,7 +67,7 @@ class Halving(Schedule):
 
 @dataclass
 class InverseSqrt(Schedule):
-    """``beta / sqrt(step + 1)``. Its squares have a divergent sum, as the paper's proof requires."""
+    """Noise of ``beta / sqrt(step + 1)``. Its squares sum to infinity, as the proof of Arbel et al. requires."""
 
     def __call__(self, step: int, total: int | None = None, probe: Probe | None = None) -> float:
         return self.beta / math.sqrt(step + 1)
@@ -75,10 +75,10 @@ class InverseSqrt(Schedule):
 
 @dataclass
 class LinearToZero(Schedule):
-    """Falls in a straight line to 0.
+    """Noise of ``beta * (1 - step / steps)``, which falls in a straight line to 0 and stays there.
 
     Args:
-        steps: Where it reaches 0. By default, at the end of the run.
+        steps: The step at which it reaches 0. By default, the length of the run.
     """
 
     steps: int | None = None
@@ -86,22 +86,22 @@ class LinearToZero(Schedule):
     def __call__(self, step: int, total: int | None = None, probe: Probe | None = None) -> float:
         end = self.steps or total
         if end is None:
-            raise InputError("LinearToZero cannot tell how long your loop is. Give it steps=...")
+            raise InputError("LinearToZero does not know the length of your loop. Give it steps=, the number of steps.")
         return self.beta * max(0.0, 1 - step / end)
 
 
 @dataclass
 class Adaptive(Schedule):
-    """Raises the noise when the flow stalls, after Proposition 8 of the paper. For particles only.
+    """Noise that rises when the flow stalls, after Proposition 8 of Arbel et al. (2019). Not for training.
 
     It takes the largest level ``b`` in ``beta * {4, 2, ..., 1/16}`` at which
-    ``beta⁴ * mean |grad f(x + b u)|² >= constant * b² * F``, or 0 if there is none. When the length
-    of the run is known, its last fifth has no noise.
+    ``beta⁴ * mean |grad f(x + b u)|² >= constant * b² * MMD² / 2``, or 0 if there is none. Here ``f`` is the
+    witness and ``u`` is standard normal. When the length of the run is known, its last fifth has no noise.
 
     Args:
         beta: The kernel's bandwidth.
-        constant: The proposition's own value, 32 in two dimensions, never lets noise in.
-        every: Steps between choices.
+        constant: Smaller values allow more noise. The proposition's own, 32 in two dimensions, never allows any.
+        every: Steps between choices of the level.
     """
 
     constant: float = 0.03
@@ -113,7 +113,7 @@ class Adaptive(Schedule):
 
     def __call__(self, step: int, total: int | None = None, probe: Probe | None = None) -> float:
         if probe is None:
-            raise InputError("the Adaptive schedule moves particles only. Train with a fixed schedule.")
+            raise InputError("the Adaptive schedule is for flows of particles only. Train with another schedule.")
         if total is not None and step >= 0.8 * total:
             return 0.0
         if step % self.every == 0:

@@ -14,19 +14,19 @@ from mmdgen.randomness import seeded
 
 
 class KernelCheckError(AssertionError):
-    """A kernel lacks a property. The message starts with the property's name."""
+    """Raised by `check_kernel`. The message starts with the name of the property that the kernel lacks."""
 
 
 def check_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor], dim: int | None = None) -> None:
-    """Raise a `KernelCheckError` that names the first property that ``kernel`` lacks.
+    """Test that ``kernel`` is valid, and raise a `KernelCheckError` that names the first property it lacks.
 
     The properties are finite values, symmetry, conditional positive definiteness, gradients that
-    match finite differences, a finite gradient at coincident points, and agreement with its random
-    features if it has ``frequencies``. They are tried on random points spread over a fraction of
-    each bandwidth up to several, so passing is evidence, not proof.
+    match finite differences, a finite gradient where two points are equal, and agreement with its random
+    features if it has ``frequencies``. They are tried on random points spread over 0.3, 1 and 4
+    bandwidths, so passing is evidence, not proof.
 
     Args:
-        dim: The dimension of the points. By default 1, 3 and 16 are tried, or what `Anisotropic` fixes.
+        dim: The dimension of the points. By default 1, 3 and 16, or an anisotropic kernel's own.
 
     Example:
         >>> from mmdgen.kernels import Matern

@@ -190,5 +190,5 @@ def test_balancing_acts_on_each_bandwidth_inside_an_anisotropic_kernel():
 
 def test_bandwidths_must_match_the_dimension():
     check_kernel(Anisotropic(Gaussian(), [0.01, 100.0]))
-    with pytest.raises(InputError, match="2 bandwidths cannot serve points of 3 dimensions"):
+    with pytest.raises(InputError, match="has 2 bandwidths, but the points have 3 dimensions"):
         mmd2(*ref.samples(3), Anisotropic(Gaussian(), [1.0, 2.0]))

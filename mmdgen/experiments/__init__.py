@@ -1,4 +1,4 @@
-"""The paper's flows of bare particles. Each experiment is a dataclass of settings with a ``run`` method."""
+"""The experiments of Arbel et al. (2019), which need no generator. Each is a dataclass with a ``run`` method."""
 
 from mmdgen.experiments.particles import Particles
 from mmdgen.experiments.student_teacher import StudentTeacher

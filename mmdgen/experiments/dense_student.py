@@ -1,15 +1,15 @@
-"""The densely coupled student of the authors' code. Every output reads every hidden unit, so it has no particles."""
+"""The student network in the code of Arbel et al. Its second layer is dense, so its neurons are not particles."""
 
 import torch
 from torch import Tensor
 
 
 class DenseStudent:
-    """``mean_i exp(-s_i² / 4)`` with ``s = A relu(W z)``, for one matrix ``A`` over the hidden units of all outputs.
+    """The network ``z -> mean_i exp(-s_i² / 4)`` with ``s = A relu(W z)``, for dense matrices ``A`` and ``W``.
 
     Args:
-        outputs: As many as the other student has particles.
-        hidden: Units for each output.
+        outputs: The length of ``s``, which stands for the number of particles.
+        hidden: Hidden units for each output, so ``W`` has ``outputs * hidden`` rows.
     """
 
     def __init__(self, dim: int, outputs: int, hidden: int, device: torch.device | None = None) -> None:
@@ -20,7 +20,7 @@ class DenseStudent:
         return _layers(self.weights, inputs)[2].mean(1)
 
     def step(self, inputs: Tensor, targets: Tensor, step_size: float, beta: float) -> None:
-        """The flow's update: residuals come from the clean weights, and their slopes from noised ones."""
+        """One step of the noisy flow: residuals at the clean weights, times the outputs' gradients at noised ones."""
         noised = [torch.randn_like(w).mul_(beta).add_(w) for w in self.weights] if beta else self.weights
         active, sums, responses = _layers(noised, inputs)
         residuals = (self(inputs) if beta else responses.mean(1)) - targets

@@ -1,4 +1,4 @@
-"""A cloud of particles flows towards a sample, plain beside noisy."""
+"""A cloud of particles flows towards a sample, once without noise and once with it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from mmdgen.schedules import Schedule
 
 @dataclass(kw_only=True)
 class Particles:
-    """Runs the plain and the noisy flow from one start, in float64.
+    """Runs the flow without noise ("plain") and with it ("noisy") from the same start, in float64.
 
     Args:
         data: ``normal`` for N(0, I), a toy's name, or a ``.npy`` file of points.
@@ -65,12 +65,12 @@ class Particles:
         values = read_arrays(Path(self.data).expanduser())[0]
         check_values(values, f"'{self.data}'")
         if values.ndim > 2:
-            raise InputError(f"'{self.data}' holds images, but a flow moves points.")
+            raise InputError(f"'{self.data}' holds images, but a flow needs points of shape (n, d).")
         chosen = values[rng.permutation(len(values))[: self.particles]]
         return torch.from_numpy(chosen.astype(np.float64)).reshape(len(chosen), -1)
 
     def trajectory(self, method: str, seed: int, device: torch.device | None = None) -> dict[int, Tensor]:
-        """The particles of one run, at the steps that are recorded."""
+        """The particles of the ``plain`` or the ``noisy`` flow, by step, at the steps that are recorded."""
         y, wanted = self.target(seed), milestones(self.steps)
         with seeded(seed, device):
             path = {0: self.start_mean + self.start_std * torch.randn(self.particles, y.shape[1], dtype=y.dtype)}
@@ -83,6 +83,7 @@ class Particles:
         return path
 
     def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
+        """Run both flows for every seed, and pass a line of progress to ``report`` after each seed."""
         curves: dict[tuple[str, int], dict[int, float]] = {}
         shown: dict[str, dict[int, Tensor]] = {}
         seeds = range(self.seed, self.seed + self.seeds)

@@ -1,4 +1,4 @@
-"""What an experiment produces."""
+"""What an experiment produces: its curves, summary, plots and animation."""
 
 import json
 import statistics

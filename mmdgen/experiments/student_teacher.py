@@ -1,4 +1,4 @@
-"""Student-teacher networks: the experiment of the paper's Figure 1."""
+"""Student-teacher networks: the experiment in Figure 1 of Arbel et al. (2019)."""
 
 import itertools
 import math
@@ -36,15 +36,15 @@ class _Run:
 
 @dataclass(kw_only=True)
 class StudentTeacher:
-    """A student network of many particles learns a teacher of one, by each method in turn.
+    """A student network of many neurons learns a teacher of one, by the plain flow, the noisy flow and baselines.
 
     Args:
         student: Independent ``particles``, as in the paper's text, or ``dense``, as in its code.
         dim: The inputs are uniform on the unit sphere of this dimension.
-        noise: The injected noise at first. It halves every ``halve_every`` epochs.
-        diffusion: The constant noise that diffusion adds to the particles.
-        baselines: Methods to run beside the plain and the noisy flow.
-        noise_sweep: Further levels of ``noise``, for the sensitivity panel, on the first seed.
+        noise: The noisy flow's first noise level. It halves every ``halve_every`` epochs.
+        diffusion: The constant noise that the diffusion baseline adds to the particles.
+        baselines: Further methods to run: ``diffusion``, and ``ksd`` for kernel Sobolev descent.
+        noise_sweep: Further levels of ``noise`` to try on the first seed, for the plot of error against noise.
         diffusion_sweep: Further levels of ``diffusion``.
         seeds: How many runs, from ``seed`` up. Curves show their mean.
     """
@@ -68,12 +68,12 @@ class StudentTeacher:
     def __post_init__(self) -> None:
         require_positive(**{k: v for k, v in vars(self).items() if k != "seed" and not isinstance(v, list | str)})
         if self.student == "dense" and (self.baselines or self.diffusion_sweep):
-            raise InputError("the dense student has only the plain and the noisy flow.")
+            raise InputError("the dense student runs no baselines. Set baselines and diffusion_sweep to [].")
         if min([*self.noise_sweep, *self.diffusion_sweep], default=1) <= 0:
             raise InputError("the noise levels of a sweep must be positive.")
 
     def train(self, method: str, seed: int, level: float, device: torch.device | None = None) -> _Run:
-        """One run. Errors are mean squared differences between student and teacher."""
+        """Train one student by one method at noise ``level``, recording its mean squared error from the teacher."""
         epochs = self.ksd_epochs if method == "ksd" else self.epochs
         with seeded(seed, device):
             inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1).to(device)
@@ -127,6 +127,8 @@ class StudentTeacher:
             yield student
 
     def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
+        """Train a student for every method, seed and swept level, and pass a line to ``report`` after each."""
+
         def train(method: str, seed: int, level: float) -> _Run:
             run = self.train(method, seed, level, device)
             name, last = f"{method} {level:g}" if level else method, run.rows[-1]

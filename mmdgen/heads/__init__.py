@@ -1,4 +1,4 @@
-"""Heads: two samples in, a witness out."""
+"""Heads: estimators of the witness function of two samples, whose gradient moves one towards the other."""
 
 from mmdgen.heads.base import Head, Witness
 from mmdgen.heads.exact import Exact

@@ -1,4 +1,4 @@
-"""What all heads and witnesses have in common: checks, precision, and balancing."""
+"""The base classes `Head` and `Witness`, and the checks of samples and weights that all heads share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -70,7 +70,7 @@ def signed_weights(x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Te
 
 
 def others_weight(weights: Tensor, purpose: str) -> Tensor:
-    """For each point, the total weight of all the others. It is summed, as subtracting from the whole could cancel."""
+    """For each point, the total weight of all the others. Subtracting its own from the whole could cancel."""
     before = nn.functional.pad(weights[..., :-1].cumsum(-1), (1, 0))
     after = nn.functional.pad(weights[..., 1:].flip(-1).cumsum(-1).flip(-1), (0, 1))
     others = before + after
@@ -80,10 +80,10 @@ def others_weight(weights: Tensor, purpose: str) -> Tensor:
 
 
 class Witness:
-    """A function ``f`` that is high where the particles are in excess and low where the data are.
+    """The witness function ``f`` of two samples: high where there are too many particles, and low where too few.
 
-    A subclass writes `_value` and `_gradient`. They are called with autocast off, and with
-    queries of the particles' dtype.
+    A `Head` builds it from the particles ``(..., n, d)`` and the data. A subclass writes ``_value(z)`` and
+    ``_gradient(z)``, which are called with autocast off and with queries of the particles' dtype.
     """
 
     def __init__(self, particles: Tensor) -> None:
@@ -103,9 +103,9 @@ class Witness:
             return self._gradient(self._query(z))
 
     def grad_at_particles(self, offset: Tensor | None = None) -> Tensor:
-        """The gradient at each particle plus its ``offset``: the call that a flow makes.
+        """The gradient of ``f`` at ``particles + offset``, ``(..., n, d)``. A flow moves the particles against it.
 
-        A head's ``leave_out``, ``balance`` and ``equalise`` settings act here and nowhere else.
+        A head's ``leave_out``, ``balance`` and ``equalise`` settings act here, and not in `grad` or the values.
         """
         with torch.no_grad(), full_precision(self.particles.device):
             return self._force(None if offset is None else offset.to(self.particles.dtype))
@@ -132,19 +132,18 @@ class Witness:
 
 
 class Head(nn.Module):
-    """Turns particles ``x`` ``(..., n, d)`` and data ``y`` ``(..., m, d)`` into a `Witness`.
+    """A head turns particles ``x`` ``(..., n, d)`` and data ``y`` ``(..., m, d)`` into a `Witness`.
 
-    Leading dimensions are independent problems. A subclass writes `witness`, or `weighted_witness`
-    if it takes weights. Neither changes anything.
-    A head with a memory keeps it in buffers, and changes it in `fit` and `observe` alone.
+    Leading dimensions are independent two-sample problems. A subclass writes `witness`, or `weighted_witness`
+    if it takes weights. Neither may change the head: state is kept in buffers, and changed only in `fit` and `observe`.
     """
 
     needs_data = True
-    """False for a head that takes all it needs of the data in `fit`. Training then gives it a stand-in for ``y``."""
+    """False if the head reads the data only in `fit`. Training then passes the particles in place of ``y``."""
 
     @property
     def has_state(self) -> bool:
-        """Whether the head remembers what it is shown, and so cannot serve two feature spaces at once."""
+        """Whether the head defines `fit` or `observe`. If so, training gives each feature block its own copy."""
         return type(self).fit is not Head.fit or type(self).observe is not Head.observe
 
     def fit(self, y: Tensor) -> None:
@@ -172,19 +171,19 @@ class Head(nn.Module):
             return self.weighted_witness(x, y, *weights)
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
-        """The witness of two checked samples whose points weigh the same."""
+        """Build the witness of two unweighted samples, which have been checked and share a dtype and a batch shape."""
         return self.weighted_witness(x, y, None, None)
 
     def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
-        """The same with weights that have a mean of 1, where None stands for all 1."""
+        """Build the witness of two checked samples whose weights have a mean of 1. None stands for equal weights."""
         raise NotImplementedError(f"{type(self).__name__} must define witness(x, y).")
 
 
 def combine(weights: list[float], forces: Sequence[Tensor] | Tensor, balance: bool) -> Tensor:
-    """Add weighted forces. With ``balance``, first scale each to a root-mean-square length of 1.
+    """The weighted sum of ``forces``: witness gradients ``(..., n, d)``, usually one for each bandwidth.
 
-    The result is then the witness gradient of a reweighted mixture. A force that is nearly 0
-    everywhere stays small: it holds nothing but rounding.
+    With ``balance``, each is first scaled to a root-mean-square length of 1, so the sum is the witness gradient of
+    a reweighted mixture of kernels. A force that is nearly 0 everywhere holds only rounding, and stays small.
     """
     if not balance:
         return sum((weight * force for weight, force in zip(weights[1:], forces[1:])), weights[0] * forces[0])

@@ -12,18 +12,17 @@ from mmdgen.sums import kernel_gradient, kernel_gradients, kernel_sum, kernel_to
 
 
 class Exact(Head):
-    """``f(z) = mean_j k(x_j, z) - mean_m k(y_m, z)``, in quadratic time and linear memory.
+    """The MMD witness ``f(z) = mean_i k(x_i, z) - mean_j k(y_j, z)``, in quadratic time and linear memory.
 
     Args:
         kernel: Any kernel, or a function ``k(x, y)`` of two matrices.
-        leave_out: In a flow, leave each particle out of its own repulsion and average over the
-            other ``n - 1``, as the unbiased MMD² does.
-        balance: In a flow, scale the force of each bandwidth to a root-mean-square length of 1.
+        leave_out: In a flow, repel each particle by the other ``n - 1`` and not by itself, as the unbiased MMD² does.
+        balance: In a flow, scale each bandwidth's gradient to a root-mean-square length of 1.
         equalise: In a flow, use the kernel ``w(a) k(a, b) w(b)`` at each bandwidth, where ``w`` is
             the particles' density to the power ``-equalise``, held fixed. Without it, a narrow
             kernel spends nearly all its force on the densest region. 0.5 suits training.
-        guidance: In place of its data ``p``, each problem aims at ``p + guidance * (p - all)``, where ``all`` is the
-            data of all problems along the first dimension. Samples then show their class more plainly, and vary less.
+        guidance: Each problem aims at ``p + guidance * (p - all)``, where ``p`` is its own data and ``all`` that of
+            all problems along the first dimension. Samples then show their class more plainly, and vary less.
 
     Example:
         >>> from mmdgen.kernels import Energy
@@ -59,10 +58,10 @@ class Exact(Head):
 
 
 def _guided(y: Tensor, weights: Tensor | None, guidance: float) -> tuple[Tensor, Tensor]:
-    """The data of each problem followed by the first rows of every problem, and signed weights of mean 1.
+    """The data and signed weights, of mean 1, that stand for ``p + guidance * (p - all)`` in each problem.
 
-    Those rows are about as many as a problem's own, so the cost does not grow with the square of the problems.
-    Rows of weight 0 are passed over.
+    ``all`` is the first few rows of every problem, other than those of weight 0. Together they are about as many as
+    one problem's rows, so the cost does not grow with the square of the number of problems.
     """
     own, each = y.shape[-2], math.ceil(y.shape[-2] / len(y))
     if weights is None:
@@ -123,13 +122,13 @@ class _ExactWitness(Witness):
         return attraction.addcmul_(repulsion, stretch[..., None])
 
     def _stretch(self) -> Tensor | float:
-        """For each particle, the weight of all particles over that of the others."""
+        """For each particle, the factor that makes the other particles' weights sum to 1."""
         if self.x_weights is None:
             return self.n / (self.n - 1)
         return self.n / others_weight(self.x_weights, "leave_out or equalise")
 
     def _emphasis(self, kernels: list[Kernel]) -> Tensor:
-        """A weight for each kernel and point, of mean 1: a power of the other particles' density there."""
+        """The factor ``w`` of ``equalise`` for each kernel and each point of both samples, scaled to a mean of 1."""
         x_weights = or_equal(self.x_weights, self.particles)
         density = kernel_totals(kernels, self.points, self.particles, x_weights, skip_own=True)
         density[..., : self.n] *= self._stretch()

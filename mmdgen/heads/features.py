@@ -11,17 +11,17 @@ from mmdgen.sums.tiled.blockwise import pullback
 
 
 class FeatureMap(nn.Module):
-    """A family of random features. A subclass writes `draw` and `forward`.
+    """Random features ``psi`` with ``k(a, b) = E psi(a) psi(b)``, for `RandomFeatures` and `Sobolev`.
 
-    `total`, `gradient` and `gram` follow from those, and may be replaced by closed forms for speed.
+    A subclass writes `draw` and `forward`. It may replace `total`, `gradient` and `gram` by closed forms, for speed.
     """
 
     def draw(self, count: int, like: Tensor) -> Tensor:
-        """The random parameters of ``count`` features, for points with the dtype, device and width of ``like``."""
+        """Draw the random parameters of ``count`` features, for points ``(..., d)`` such as ``like``."""
         raise NotImplementedError
 
     def forward(self, z: Tensor, drawn: Tensor) -> Tensor:
-        """Every feature at every point: ``(..., q, d)`` to ``(..., q, features)``."""
+        """Evaluate the features whose parameters are ``drawn``: points ``(..., q, d)`` to ``(..., q, features)``."""
         raise NotImplementedError
 
     def total(self, z: Tensor, drawn: Tensor, weights: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ class FeatureMap(nn.Module):
         return weights[..., None, :] @ self(z, drawn)
 
     def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
-        """``sum_r coefficients_r grad psi_r(z)``, for coefficients of shape ``(..., 1, features)``."""
+        """``sum_r coefficients_r grad psi_r(z)``, shaped like ``z``, for coefficients ``(..., 1, features)``."""
         return pullback(lambda q: self(q, drawn.clone()) * coefficients.clone(), z)
 
     def gram(self, z: Tensor, drawn: Tensor) -> Tensor:
@@ -40,14 +40,14 @@ class FeatureMap(nn.Module):
 
 
 class Fourier(FeatureMap):
-    """A cosine and a sine for each frequency drawn from a kernel with one bandwidth."""
+    """Random Fourier features of a kernel with one bandwidth: ``sqrt(2) cos(w . z)`` and ``sqrt(2) sin(w . z)``."""
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         if not has_spectrum(kernel):
             raise InputError(
                 f"{type(kernel).__name__} has no random features. Add a method frequencies(count, dim) that "
-                "samples its spectrum at bandwidth 1, or use the Exact or Nystrom head. Laplace and Energy "
+                "samples its spectral density at bandwidth 1, or use the Exact or Nystrom head. Laplace and Energy "
                 "cannot have one (their gradient estimates do not converge); Matern is the nearest that does."
             )
         self.kernel = kernel

@@ -1,4 +1,4 @@
-"""A deep kernel that is fitted against the generator."""
+"""A deep kernel that is trained adversarially, as in an MMD GAN."""
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +12,11 @@ _DECAY = 0.99  # of the running squared gradient
 
 
 class Learned(Head):
-    """The exact witness of ``k(phi(a), phi(b))``, where ``phi`` puts a network's features beside the point itself.
+    """The exact witness of the deep kernel ``k(phi(a), phi(b))``, where ``phi(a)`` is ``a`` joined to ``network(a)``.
 
-    At every step, the network takes one RMSprop step towards a larger MMD² between the samples.
-    Its features are scaled so that two points are 1 apart in them, so it can gain only by what it
-    looks at. The point itself stays in view, so no difference is ever hidden from the kernel.
+    At every step of a flow, the network takes one RMSprop step towards a larger MMD² between the samples. Its
+    outputs are scaled so that two points are typically 1 apart, so it cannot raise the MMD² just by growing
+    them. Since ``phi`` keeps the point itself, the network cannot hide a difference from the kernel.
 
     Args:
         kernel: Any kernel.
@@ -62,7 +62,7 @@ class Learned(Head):
             self.scale = scale.nan_to_num(1.0)
 
     def features(self, z: Tensor) -> Tensor:
-        """``phi`` at points ``(..., d)``."""
+        """Map points ``(..., d)`` to ``phi``, ``(..., d + features)``: each point, then the network's scaled output."""
         return torch.cat([z, self.scale * self._raw(z)], dim=-1)
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
@@ -71,7 +71,7 @@ class Learned(Head):
         return _LearnedWitness(self, x, y)
 
     def _raw(self, z: Tensor) -> Tensor:
-        # The points are about 1 apart, and a network expects that of each coordinate.
+        # Points are about 1 apart, but a network expects each coordinate to vary by about 1.
         return self.network(z.to(next(self.network.parameters()).dtype) * z.shape[-1] ** 0.5).to(z.dtype)
 
 

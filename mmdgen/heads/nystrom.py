@@ -11,16 +11,15 @@ from mmdgen.sums.distances import in_float64, moved_like
 
 
 class Nystrom(Head):
-    """The combination of ``k(landmark, z)`` that equals the exact witness at the landmarks.
+    """The Nyström approximation ``f(z) = sum_l alpha_l k(landmark_l, z)``, equal to `Exact` at the landmarks.
 
-    Its time is linear in the points and it needs no spectrum. Landmarks are drawn from both
-    samples, whatever their weights, afresh on every call.
-    With every point a landmark, it is the exact witness.
+    Its time is linear in the points, and it works with any kernel. Landmarks are drawn uniformly from both samples,
+    whatever their weights, afresh on every call. If every point is a landmark, it is the exact witness.
 
     Args:
         kernel: Any kernel, or a function ``k(x, y)`` of two matrices.
-        num_landmarks: The cost of the solve is cubic in this.
-        balance: In a flow, scale the force of each bandwidth to a root-mean-square length of 1.
+        num_landmarks: How many landmarks. Solving for ``alpha`` is cubic in this.
+        balance: In a flow, scale each bandwidth's gradient to a root-mean-square length of 1.
         ridge: Added to the diagonal of the landmarks' kernel matrix, relative to its largest entry.
     """
 

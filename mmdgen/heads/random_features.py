@@ -14,14 +14,14 @@ from mmdgen.sums.distances import in_float64, moved_like, robust_centre
 
 
 class RandomFeatures(Head):
-    """The MMD witness through random features, in time linear in the points.
+    """The MMD witness in random features: ``f(z) = mean_r psi_r(z) (mean_i psi_r(x_i) - mean_j psi_r(y_j))``.
 
-    Features are drawn afresh from torch's global generator on every call.
+    Its time is linear in the points. Features are drawn afresh from torch's global generator on every call.
 
     Args:
-        kernel: A kernel whose terms have a ``frequencies`` method, or any `FeatureMap`.
+        kernel: A kernel with a ``frequencies`` method, for random Fourier features, or any `FeatureMap`.
         num_features: Draws for each bandwidth. A Fourier draw is a cosine and a sine.
-        balance: In a flow, scale the force of each bandwidth to a root-mean-square length of 1.
+        balance: In a flow, scale each bandwidth's gradient to a root-mean-square length of 1.
     """
 
     def __init__(self, kernel: Kernel | FeatureMap, num_features: int = 1024, balance: bool = False) -> None:
@@ -39,9 +39,9 @@ class RandomFeatures(Head):
     def coefficients(
         self, features: FeatureMap, drawn: Tensor, x: Tensor, gap: Tensor, weights: Tensor | None
     ) -> Tensor:
-        """The witness's weight on each feature, given the ``gap`` between the two mean features.
+        """The witness's coefficient on each feature, ``(..., 1, features)``.
 
-        ``x`` and ``weights`` are the particles and theirs.
+        ``gap`` is the mean feature of the particles ``x``, under their ``weights``, minus that of the data.
         """
         return gap / gap.shape[-1]
 
@@ -50,13 +50,13 @@ class RandomFeatures(Head):
 
 
 class Sobolev(RandomFeatures):
-    """Kernel Sobolev descent (Mroueh et al., 2019), which the paper compares with as "KSD".
+    """Kernel Sobolev descent (Mroueh et al., 2019), the baseline that Arbel et al. (2019) call "KSD".
 
-    It preconditions the witness by the Gram matrix of the features' gradients at the particles,
-    at a cost cubic in the number of features.
+    It is `RandomFeatures` with the coefficients multiplied by ``(G + ridge)^-1``, where ``G`` is the Gram matrix of
+    the features' gradients at the particles. The cost is cubic in the number of features.
 
     Args:
-        ridge: Added to the diagonal of that matrix.
+        ridge: Added to the diagonal of ``G``.
     """
 
     def __init__(

@@ -11,16 +11,16 @@ from mmdgen.sums.distances import robust_centre
 
 
 class Sinkhorn(Head):
-    """The difference of two entropic transport potentials, for the cost ``distance² / 2``.
+    """The witness of the Sinkhorn divergence (entropic optimal transport) for the cost ``|x - y|² / 2``.
 
-    Its gradient at a point is that point's barycentre among the particles minus its barycentre
-    among the data. Unlike the MMD heads, it holds whole ``(n, m)`` matrices in memory.
+    Its gradient at a point is the mean of the particles minus the mean of the data, each weighted by the mass that
+    the point is transported to. Unlike the MMD heads, it holds whole ``(n, m)`` matrices in memory.
 
     Args:
-        epsilon: Weights are ``exp(-distance² / epsilon)``, doubly normalised. A large value
-            matches only the means.
-        iterations: Rounds of normalisation.
-        leave_out: In a flow, leave each particle out of its own barycentre.
+        epsilon: The blur. A transport plan is ``exp(-|x - y|² / epsilon)``, normalised by rows and by columns.
+            A large value matches only the samples' means.
+        iterations: Sinkhorn iterations, each of which normalises the rows and the columns once.
+        leave_out: In a flow, transport no particle to itself.
     """
 
     def __init__(self, epsilon: float = 0.03, iterations: int = 5, leave_out: bool = False) -> None:
@@ -56,7 +56,7 @@ class _SinkhornWitness(Witness):
         within, across = self._logits(self.x, self.x, skip_own), self._logits(self.x, self.y)
         own, other = torch.zeros_like(within[..., :1, :]), torch.zeros_like(across[..., :1, :])
         for _ in range(self.head.iterations):
-            # This problem is symmetric, so averaging converges fast.
+            # Transport of the particles to themselves is symmetric, so averaging the potentials converges fast.
             own = (own - _log_mean_exp(within + (own + self.log_x), -1).mT) / 2
             rows = self.log_x.mT - _log_mean_exp(across + (other + self.log_y), -1)
             other = -_log_mean_exp(across + rows, -2)

@@ -1,4 +1,4 @@
-"""A random-feature witness with a memory and a whitened metric."""
+"""A witness in fixed random features, which are whitened by the data's covariance."""
 
 from collections.abc import Iterable
 
@@ -9,24 +9,24 @@ from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.heads.base import Head, Witness, combine
 from mmdgen.sums.distances import moved_like
 
-_INPUT_RIDGE = 0.05  # of the mean variance, when the points themselves are whitened
+_INPUT_RIDGE = 0.05  # for whitening the points before the random layer, as a share of their mean variance
 
 
 class Whitened(Head):
-    """``f(z) = phi(z) . (C + ridge)^-1 (particles' mean - data's mean)``, for fixed random ReLU features ``phi``.
+    """A witness in fixed random ReLU features: ``f(z) = phi(z) . (C + ridge)^-1 (mean phi(x) - mean phi(y))``.
 
-    The data's mean and covariance ``C`` of those features are computed once, by `fit`, so a step
-    costs nothing for the data. The particles' mean runs over the latest steps. Whitening makes a
-    rare pattern count as much as a common one, as in the de-regularised MMD flow of Chen et al. (2024).
+    `fit` computes the mean and the covariance ``C`` of the data's features once, so a step never reads the data.
+    The particles' mean is an exponential moving average over the steps. Whitening makes a rare pattern count as
+    much as a common one, as in the de-regularised MMD flow of Chen et al. (2024).
 
     Unlike other heads, it pools all leading dimensions into one problem. In a flow of your own,
-    the first step's data is fitted unless `fit` has been called.
+    it fits itself to the first step's data unless `fit` has been called.
 
     Args:
-        num_features: The cost of `fit` is cubic in this, and that of a step linear.
-        decay: How much of the running mean a step keeps.
+        num_features: The size of ``phi``. The cost of `fit` is cubic in this, and that of a step linear.
+        decay: The share of the moving average that a step keeps.
         ridge: Added to the diagonal of ``C``, relative to its mean eigenvalue.
-        balance: In a flow, scale the force to a root-mean-square length of 1.
+        balance: In a flow, scale the gradient to a root-mean-square length of 1.
     """
 
     needs_data = False
@@ -51,7 +51,7 @@ class Whitened(Head):
         points = y.flatten(0, -2)
         centre, covariance = _moments(_chunks(points))
         if not covariance.trace() > 0:
-            raise InputError("the Whitened head needs data that varies.")
+            raise InputError("the Whitened head needs data that varies, but all the real features are equal.")
         drawn = torch.randn(points.shape[1], self.num_features, dtype=torch.float64)
         weight = _inverse(covariance, _INPUT_RIDGE, power=0.5) @ drawn
         weight /= ((covariance @ weight) * weight).sum(0).sqrt()  # each feature's input has unit variance
@@ -74,7 +74,7 @@ class Whitened(Head):
         self.observed.add_(finite)
 
     def features(self, z: Tensor) -> Tensor:
-        """``phi`` at points ``(..., d)``."""
+        """Map points ``(..., d)`` to their random ReLU features ``phi``, ``(..., num_features)``."""
         return torch.nn.functional.linear(z, self.weight.T, self.bias).relu_()
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
@@ -102,7 +102,7 @@ class _WhitenedWitness(Witness):
 
 
 def _chunks(points: Tensor) -> tuple[Tensor, ...]:
-    """Pieces whose features stay in a CPU's cache, or fill a GPU."""
+    """Split points ``(n, d)`` into pieces whose features fit a CPU's cache, or are enough to keep a GPU busy."""
     return points.split(1024 if points.is_cpu else 2**17)
 
 

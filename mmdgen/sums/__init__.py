@@ -1,7 +1,7 @@
 """Weighted sums of a kernel over points, and their derivatives, in memory linear in the points.
 
-Shapes are ``z`` ``(..., q, d)``, ``points`` ``(..., m, d)`` and ``weights`` ``(..., m)``, where
-the leading dimensions broadcast. With ``skip_own``, query ``i`` ignores point ``i``.
+Shapes are queries ``z`` ``(..., q, d)``, ``points`` ``(..., m, d)`` and ``weights`` ``(..., m)``, where the leading
+dimensions broadcast. With ``skip_own``, query ``i`` ignores point ``i``. `dispatch` picks the path that computes a sum.
 """
 
 import numpy as np
@@ -28,7 +28,7 @@ __all__ = [
 
 
 def kernel_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False) -> Tensor:
-    """``sum_j weights_j k(z_i, points_j)``. Differentiable twice, by the kernel's parameters too."""
+    """``sum_j weights_j k(z_i, points_j)``, ``(..., q)``. Differentiable twice, by the kernel's parameters too."""
     (kernel,), _, (z, points) = without_scales([kernel], z, points)
     batch = _batch(z.shape[:-2], points.shape[:-2], weights.shape[:-1])
     flat = _flat(z, batch, 2), _flat(points, batch, 2), _flat(weights, batch, 1)
@@ -38,7 +38,7 @@ def kernel_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_
 def pair_total(
     kernel: Kernel, z: Tensor, outer: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False
 ) -> Tensor:
-    """``sum_i outer_i kernel_sum_i``, of shape ``(...)``, with its gradients by the points from the same pass.
+    """``sum_ij outer_i weights_j k(z_i, points_j)``, ``(...)``. One pass also gives its gradients by the points.
 
     If ``points is z`` and ``weights is outer``, each pair is visited once and counted twice.
     """
@@ -51,7 +51,7 @@ def pair_total(
 
 
 def kernel_gradient(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False) -> Tensor:
-    """The gradient of `kernel_sum` at each query. Not differentiable."""
+    """The gradient of `kernel_sum` at each query, ``(..., q, d)``. Not differentiable."""
     return kernel_gradients([kernel], z, points, weights[None], skip_own)[0]
 
 
@@ -81,7 +81,7 @@ def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Ten
 
 
 def slope_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
-    """The gradient of a radial ``k(p + offset, p)`` over ``offset``, free of the rounding in ``p + offset``."""
+    """The factor ``c`` in ``grad k(p + offset, p) = c * offset``, free of the rounding in ``p + offset``."""
     slope, factor = blockwise.radial_function(kernel, offset.dtype, slope=True)
     sq_dist = torch.linalg.vector_norm(offset, dim=-1, keepdim=True).square() + sq_dist_floor(kernel, offset.dtype)
     return 2 * factor * slope(sq_dist)

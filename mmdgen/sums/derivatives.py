@@ -1,4 +1,4 @@
-"""Kernel sums as nodes of autograd. Each derivative visits the pairs again, so no tile is ever kept.
+"""Kernel sums as autograd functions. Each derivative computes the pairs again, so no pair matrix is ever kept.
 
 Shapes are ``z`` ``(b, q, d)``, ``outer`` ``(b, q)``, ``points`` ``(b, m, d)`` and ``weights`` ``(b, m)``.
 """
@@ -44,7 +44,7 @@ def _refuse_transforms() -> None:
 
 
 def _learnable(kernel: Kernel, z: Tensor) -> list[Tensor]:
-    """The tensors that the kernel depends on and that want a gradient."""
+    """The tensors that the kernel depends on and that require a gradient."""
     if not torch.is_grad_enabled():
         return []
     found: list[Tensor] = list(kernel.parameters())
@@ -85,7 +85,7 @@ class _Sums(torch.autograd.Function):
 
 
 class _Total(torch.autograd.Function):
-    """Its gradients by the two sets of points come with the value. The rarer ones wait for the backward pass."""
+    """`total`. The forward pass also computes the gradients by ``z`` and ``points``; any others wait for backward."""
 
     @staticmethod
     def forward(
@@ -124,7 +124,7 @@ def _plain_total(job: Job, pairs: int | None = None) -> tuple[Tensor, Tensor, Te
 
 
 def _symmetric_total(job: Job) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for a sample with itself: each band of rows meets itself and the bands after it."""
+    """`_plain_total` of a sample with itself. Each band of rows is paired only with itself and later bands."""
     problems, count, _ = job.z.shape
     pairs, height = problems * count**2, max(512, -(-count // 16)) if job.z.is_cpu else count
     values, gradient = [], torch.zeros_like(job.z) if job.by_z else job.z.new_empty(0)

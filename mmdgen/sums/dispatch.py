@@ -1,7 +1,7 @@
-"""Which path answers a job: tiled (anywhere), compiled (CPU) or fused (GPU).
+"""Chooses the path that computes a `Job`: tiled (anywhere), compiled (CPU) or fused (GPU).
 
 The choice follows from the kernels, the shapes, the device and `many_calls`. It never depends on a
-timing, on the disk cache or on earlier calls, so a repeated computation repeats its bits.
+timing, on the disk cache or on earlier calls, so a repeated computation gives the same bits.
 """
 
 import functools
@@ -33,7 +33,9 @@ _hidden_run: list[Callable[[Job, int | None], Sums]] = []
 
 @contextmanager
 def many_calls() -> Iterator[None]:
-    """Promise that calls like those in this block will be repeated, so that small ones are compiled too.
+    """A context in which even small float32 kernel sums on a CPU run compiled. Put it around a long loop.
+
+    Elsewhere only sums of 2²⁴ pairs or more do, since compiling, or loading compiled code, takes time once.
 
     Example:
         >>> from mmdgen import mmd2
@@ -56,7 +58,7 @@ def worth_compiling(like: Tensor, pairs: int) -> bool:
 
 
 def run(job: Job, pairs: int | None = None) -> Sums:
-    """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
+    """Compute a job. If it is one part of a larger sum, ``pairs`` is the size of the whole, which picks the path."""
     # torch.compile must not trace the paths, which trace and compile for themselves. Hiding them imports its
     # compiler, which takes a second, so that is only done in a process that has imported it already.
     if "torch._dynamo" not in sys.modules:
@@ -82,7 +84,7 @@ def _run(job: Job, pairs: int | None) -> Sums:
 
 
 def _in_passes(job: Job) -> Sums:
-    """Answer with one pass over the pairs for each thing that is wanted."""
+    """Compute a job on the fused or the tiled path, with one pass over the pairs for each output."""
 
     def path(job: Job, gradient: bool) -> Any:
         usable = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
@@ -124,7 +126,7 @@ def _passes(path: str, check: Callable[[], object]) -> bool:
 
 @functools.cache
 def _step_aside(path: str, reason: str) -> None:
-    """Say once, in one line, why a path is not used."""
+    """Warn, once for each reason, that a fast path failed and the tiled one runs."""
     brief = textwrap.shorten(reason, 240)
     warnings.warn(f"kernel sums take the slower tiled path, as the {path} path failed: {brief}", stacklevel=2)
 

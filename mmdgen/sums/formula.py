@@ -1,9 +1,8 @@
-"""Trace a radial kernel into a short list of elementwise steps, for its value or its slope.
+"""Trace a radial kernel into a short list of elementwise steps, for its value or its slope by squared distance.
 
-`profile` is called with a `Symbol` in place of a tensor. That takes microseconds, so it is done
-on every call and can never go stale; only what follows from the traced expression is remembered.
-Constant factors are carried beside the expression, so they
-cost no pass over a tile. Every path runs the resulting `Formula`.
+``profile`` is called with a `Symbol` in place of a tensor. That takes microseconds, so it is done on every
+call, and a change to the kernel always takes effect. Constant factors are carried beside the expression, so
+they cost no pass over a tile. Every path runs the resulting `Formula`.
 """
 
 import functools
@@ -23,7 +22,7 @@ ONE: Node = ("one",)
 
 
 class Symbol:
-    """``factor * node``, with the part of the tensor interface that profiles use."""
+    """Stands in for a tensor, and records what a profile does to it as the expression ``factor * node``."""
 
     def __init__(self, node: Node, factor: float = 1.0, dtype: torch.dtype = torch.float32) -> None:
         self.node, self.factor, self.dtype = node if factor else ONE, factor, dtype
@@ -169,7 +168,7 @@ class Formula:
     factor: float
 
     def __call__(self, sq_dist: Tensor) -> Tensor:
-        """Run the steps on a tile, leaving `factor` to the caller and the tile as it was."""
+        """Run the steps on squared distances, which are not changed. The caller multiplies by ``factor``."""
         last_use = {a: i for i, (_, args) in enumerate(self.steps) for a in args if isinstance(a, int)}
         results: list = [sq_dist]
         for i, (name, args) in enumerate(self.steps):
@@ -222,11 +221,11 @@ def trace_together(kernel: Kernel, dtype: torch.dtype, slopes: tuple[bool, ...])
     try:
         value: Any = radial_value(kernel, Symbol(INPUT, dtype=dtype))  # type: ignore[arg-type]
         return _formulas(value.node, value.factor, slopes)
-    except Exception:  # whatever a profile does that a symbol cannot, autograd will do, or report
+    except Exception:  # the caller falls back on autograd, which reports the error if it is a real one
         return None
 
 
-@functools.lru_cache(maxsize=256)  # an expression that holds a tensor is new each time, as it holds a new view
+@functools.lru_cache(maxsize=256)  # an expression with a tensor in it always misses, since each trace makes a new view
 def _formulas(expression: Node, factor: float, slopes: tuple[bool, ...]) -> list[Formula]:
     results = [_derivative(expression) * factor if slope else Symbol(expression, factor) for slope in slopes]
     steps: list = []
@@ -240,7 +239,7 @@ def _formulas(expression: Node, factor: float, slopes: tuple[bool, ...]) -> list
             return node[1]
         if id(node) not in numbers:
             args = [emit(a) for a in node[1:]]
-            if not any(isinstance(a, int) for a in args):  # parameters alone: not worth a tile
+            if not any(isinstance(a, int) for a in args):  # it depends on parameters alone, so compute it now
                 return getattr(torch, node[0])(*args)
             steps.append((node[0], args))
             numbers[id(node)] = len(steps)

@@ -1,4 +1,4 @@
-"""What every path is asked, and what it answers."""
+"""The input (`Job`) and the output (`Sums`) that all three paths share."""
 
 from typing import NamedTuple
 
@@ -25,13 +25,13 @@ class Job(NamedTuple):
     by_points: bool = False
 
     def swapped(self) -> "Job":
-        """The job whose gradient by its queries is this one's by its points."""
+        """The job with queries and points exchanged: its ``by_z`` is this job's ``by_points``."""
         outer = self.z.new_ones(len(self.kernels), *self.z.shape[:2]) if self.outer is None else self.outer
         return Job(self.kernels, self.points, self.z, outer, self.skip_own, self.weights, by_z=True)
 
 
 class Sums(NamedTuple):
-    """The answer to a `Job`. What was not wanted is empty."""
+    """The values and gradients of a `Job`. Those that it did not ask for are empty tensors."""
 
     values: Tensor  # (k, b, q), without ``outer``
     by_z: Tensor  # (k, b, q, d)

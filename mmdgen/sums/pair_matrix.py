@@ -1,4 +1,4 @@
-"""Kernel values for all pairs of a block, built so that autograd can differentiate them twice."""
+"""The whole matrix of kernel values between two small sets of points, which autograd can differentiate twice."""
 
 import torch
 from torch import Tensor
@@ -52,10 +52,10 @@ def sq_distances(z: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _at_zero(kernel: Kernel, sq_dist: Tensor) -> Tensor:
-    """What stands in for a squared distance of 0.
+    """The squared distance to use in place of 0, chosen so that second derivatives are right there.
 
-    A kernel that is smooth there keeps its curvature. It is read 1e-8 bandwidths out, since at the floor a slope
-    such as Matern's is lost to cancellation. A kernel with a cusp has no derivatives there, and gets 0 for them.
+    A smooth kernel keeps its curvature: it is read 1e-8 bandwidths away, since at `sq_dist_floor` a slope such as
+    Matérn's is lost to cancellation. A kernel with a cusp has no derivatives at 0, and gets 0 for them.
     """
     floor = sq_dist.new_zeros(()) + sq_dist_floor(kernel, torch.float64)
     if not sq_dist.requires_grad:

@@ -1,4 +1,4 @@
-"""The test itself: its labellings, its default kernels, and one p-value from all their statistics."""
+"""The permutation test. A labelling assigns the pooled rows to the two samples: the true way, or at random."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,20 +21,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_BANDWIDTHS = 8
-_WEIGHTS = (0.3, 0.5, 0.2)  # of the kernels' MMD², of that together with their density gaps, and of single columns
-_MEASURED_ROWS = 1000  # for the distances that set the bandwidths
+_WEIGHTS = (0.3, 0.5, 0.2)  # of three families of p-values: MMD², MMD² with the density gaps, and single columns
+_MEASURED_ROWS = 1000  # the most rows whose distances set the bandwidths
 
 
 @dataclass(frozen=True)
 class TwoSampleResult:
-    """What `two_sample_test` found.
+    """The result of `two_sample_test`.
 
     Attributes:
         statistic: The unbiased MMD² under ``kernel``.
-        p_value: The share of all labellings, the true one included, that differ at least as much as it does.
-        kernel: The kernel that was given, or else the default one under which the samples differ most.
-        columns: A p-value for each column, by its name or number, with those that differ most first. Each allows for
-            how many columns there are. Empty if a kernel was given.
+        p_value: The share of permutations, the given split included, under which the samples differ at least as much.
+        kernel: The kernel that was given, or else the default Gaussian under which the samples differ most.
+        columns: A p-value for each column, by its name or number, with those that differ most first. They are
+            corrected for multiple testing. Empty if a kernel was given.
     """
 
     statistic: float
@@ -60,16 +60,16 @@ def two_sample_test(
     permutations: int = 1000,
     seed: int = 0,
 ) -> TwoSampleResult:
-    """Test whether the rows of ``x`` ``(n, d)`` and of ``y`` ``(m, d)`` are independent draws from one distribution.
+    """A permutation test of whether the rows of ``x`` ``(n, d)`` and ``y`` ``(m, d)`` have one distribution.
 
-    Two DataFrames are matched by the names of their columns, and may hold categories, dates and empty cells.
-    Each kernel value is computed once, and serves every permutation. Memory is a byte for each point and permutation.
+    Rows must be independent. Two DataFrames are matched by column name, and may hold categories, dates and empty
+    cells. Time is quadratic in the rows, and memory is a byte for each row and permutation.
 
     Args:
-        kernel: By default, the test combines each column alone with several Gaussians on whole rows, whose bandwidths
-            run from the small distances to the median. It then does not depend on the columns' units.
-        permutations: The smallest possible p-value is ``1 / (permutations + 1)``.
-        seed: Of the permutations. Torch's global generator is not used.
+        kernel: The test is of the MMD² under this kernel. By default, it combines a test of each column with the
+            MMD² of whole rows under Gaussians of several bandwidths, and does not depend on the columns' units.
+        permutations: How many random splits to draw. The smallest possible p-value is ``1 / (permutations + 1)``.
+        seed: Seeds the permutations. Torch's global generator is not used.
 
     Example:
         >>> x, y = torch.randn(100, 3), torch.randn(100, 3)
@@ -134,7 +134,7 @@ def _default_test(rows: Pool, in_x: Tensor, shuffled: Tensor) -> TwoSampleResult
 
 
 def _bandwidths(points: Tensor) -> list[float]:
-    """From the distances between near points up to the median distance, each about twice the last."""
+    """Bandwidths from the first percentile of the distances up to their median, each about twice the last."""
     distances = sq_distances(points, points)[0].fill_diagonal_(0).sqrt().cpu().numpy()
     distances = distances[(distances > 0) & np.isfinite(distances)]
     if not len(distances):
@@ -146,5 +146,5 @@ def _bandwidths(points: Tensor) -> list[float]:
 
 
 def _share_reaching(values: Tensor, level: Tensor) -> float:
-    """Labellings that differ from the true one by rounding alone are ties, and count against rejecting."""
+    """The share of ``values`` at or above ``level``. Callers lower it by their rounding, so that ties count."""
     return (values >= level).sum().item() / len(values)

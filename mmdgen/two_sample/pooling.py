@@ -1,4 +1,4 @@
-"""Two samples as one pool of rows. Nothing here looks at which sample a row is from, so the test keeps its level."""
+"""Two samples as one pool of rows. No step looks at which sample a row is from, so the p-value stays valid."""
 
 import sys
 from collections.abc import Hashable
@@ -15,7 +15,7 @@ from mmdgen.heads.base import as_samples
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_LEVELS = 64  # of a category. The rarer ones count as one more
+_MOST_LEVELS = 64  # the most values of a category that are told apart. All rarer ones are merged into one more
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Pool:
     """The rows of ``x`` followed by those of ``y``.
 
     Attributes:
-        points: What a kernel sees, ``(rows, d)`` on the CPU, or on the samples' device if that has float64.
-        is_indicator: For each of the ``d`` coordinates, whether it marks a level or an empty cell with a 1.
-        columns: The values by the name of their column: floats with NaN for an empty cell, or levels as integers.
+        points: The rows as numbers for a kernel, ``(rows, d)``: on the samples' device, or the CPU if that is MPS.
+        is_indicator: For each of the ``d`` coordinates, whether it is a 0/1 mark of a category or of an empty cell.
+        columns: The values by the name of their column: floats with NaN for an empty cell, or categories as integers.
         first: How many rows ``x`` has.
     """
 
@@ -53,7 +53,7 @@ def pool(x: Any, y: Any) -> Pool:
 
 
 def spreads(points: np.ndarray) -> np.ndarray:
-    """A scale for each column: its standard deviation if it is normal, whatever outliers it has. 1 for a constant."""
+    """A robust standard deviation for each column of ``(n, d)``, from its 10th and 90th percentiles. 1 if constant."""
     low, middle, high = np.quantile(points, [0.1, 0.5, 0.9], axis=0)
     found = (high - low) / 2.563
     for j in np.flatnonzero(found == 0):  # nearly all of its values are the same, so the others set the scale
@@ -96,13 +96,13 @@ def _pooled_column(x: "pd.Series", y: "pd.Series") -> np.ndarray:
 
 
 def _pooled_categories(cells: "pd.Series") -> np.ndarray:
-    """Levels as integers. If most cells have a rare one, as text that holds numbers or dates does, their order."""
+    """Categories as integer codes. If most cells are rare values, as numbers stored as text are, their ranks."""
     import pandas as pd
 
     cells = cells.map(lambda cell: cell if isinstance(cell, Hashable) else str(cell))
     codes = pd.factorize(cells)[0] + 1  # 0 is the empty cell
     counts = np.bincount(codes)
-    # Levels of equal count stay or go together, or their order of appearance would tell of the samples.
+    # Values of equal count are kept or merged together: choosing by first appearance would favour the first sample.
     least = max(2, np.sort(counts)[-_MOST_LEVELS - 1] + 1) if len(counts) > _MOST_LEVELS else 0
     rare = (counts[codes] < least) & (codes > 0)
     if rare.sum() <= (codes > 0).sum() / 2:
@@ -113,7 +113,7 @@ def _pooled_categories(cells: "pd.Series") -> np.ndarray:
 
 
 def _as_numbers(column: "pd.Series") -> tuple[str, np.ndarray]:
-    """The kind of a column's values, and unless they are categories the values as floats."""
+    """A column's kind (empty, dates, durations, numbers or categories), and but for categories its values."""
     import pandas as pd
     from pandas.api import types
 
@@ -131,7 +131,7 @@ def _as_numbers(column: "pd.Series") -> tuple[str, np.ndarray]:
 
 
 def _coordinates(column: np.ndarray) -> list[np.ndarray]:
-    """An indicator for each level; or the numbers, with the median in empty cells and an indicator of those."""
+    """A column's coordinates: one-hot categories; or numbers, with the median in empty cells and a mark of those."""
     if column.dtype.kind != "f":
         return [column == level for level in range(column.max() + 1)]
     empty = np.isnan(column)

@@ -1,6 +1,6 @@
-"""How far apart the two parts of a pool are, under each of many labellings of its rows.
+"""Test statistics of two samples, computed at once for many labellings (permutations) of their pooled rows.
 
-``in_x`` is ``(rows, labellings)``, and says which rows each labelling takes for the first sample.
+``in_x`` is a boolean ``(rows, labellings)``, and says which rows each labelling puts in the first sample.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 _BLOCK = 512
-_BINS = 16  # of a column of numbers, at most
+_BINS = 16  # the most quantile bins of a column of numbers
 _COLUMNS_AT_ONCE = 64
 
 
@@ -52,10 +52,10 @@ def unbiased_mmd2(
 
 
 def density_gaps(row_sums: Tensor, in_x: Tensor) -> Tensor:
-    """How much more crowded one sample's rows are than the other's, as ``(kernels, labellings)``.
+    """How much denser the pooled rows are around one sample than around the other, as ``(kernels, labellings)``.
 
-    A kernel's row sums estimate the pool's density, and their square root has an even variance. A sample that is
-    more spread out, as a whole or in one mode, has more rows where that is low. The MMD sees this only faintly.
+    A kernel's row sums estimate the density, and the square root stabilises their variance. A sample that is more
+    spread out, as a whole or in one mode, has more rows where the density is low. The MMD sees this only faintly.
     """
     roots = row_sums.sqrt()
     roots -= roots.mean(1, keepdim=True)
@@ -84,20 +84,20 @@ def column_differences(columns: list[np.ndarray], in_x: Tensor) -> Tensor:
 
 
 def _sets(column: np.ndarray) -> np.ndarray:
-    """Which rows are in each set, as ``(sets, rows)``."""
+    """The sets of rows that `column_differences` compares for one column, as a boolean ``(sets, rows)``."""
     if column.dtype.kind != "f":
         return column == np.arange(column.max() + 1)[:, None]
     ordered = np.sort(column[~np.isnan(column)])
     edges = ordered[np.arange(1, _BINS) * len(ordered) // _BINS] if len(ordered) else ordered
-    recurring = np.unique(edges[1:][edges[1:] == edges[:-1]])  # the rows on either side of such a value are few
+    recurring = np.unique(edges[1:][edges[1:] == edges[:-1]])  # very common values, which get a ``<`` set too
     return np.concatenate([column <= np.unique(edges)[:, None], column < recurring[:, None], np.isnan(column)[None]])
 
 
 def surprise(statistics: Tensor, rounding: Tensor) -> Tensor:
-    """``-log p`` for each labelling among all, along the last dimension, which puts any statistics on one scale.
+    """``-log p`` of each labelling's statistic among all ``(statistics, labellings)``, so that all share a scale.
 
-    Counting cannot tell a labelling that just leads from one that leads by far. So the leader gains its lead over
-    the next, in units of the slope of the others' upper tail. Values within ``rounding`` of each other are ties.
+    Ranks cannot tell a labelling that just leads from one that leads by far. So the largest also gains its lead over
+    the next, in units of the decay length of the others' upper tail. Values within ``rounding`` of each other are ties.
     """
     count, ordered = statistics.shape[1], statistics.sort().values
     as_large = count - torch.searchsorted(ordered, statistics - rounding[:, None])

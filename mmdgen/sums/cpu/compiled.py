@@ -34,7 +34,7 @@ _NUMBA = {
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """One kernel, as its programs take it. No number is in the source, so a new bandwidth compiles nothing."""
+    """One kernel as Numba source and its constants. None is in the source, so a new bandwidth compiles nothing."""
 
     source: str
     numbers: Tensor  # see `mmdgen.sums.cpu.numba_programs`
@@ -76,7 +76,7 @@ def _naming_decays(formula: Formula) -> Formula:
 
 
 def run(job: Job, kernels: list[Traced]) -> Sums:
-    """Answer a job in one pass over its pairs."""
+    """Compute a job's values and gradients in one pass over its pairs."""
     if job.by_points and not (job.by_z or job.values):
         swapped = run(job.swapped(), kernels)
         return Sums(swapped.values, swapped.by_points, swapped.by_z)
@@ -114,7 +114,7 @@ def _table(*kernels: Traced) -> tuple[Tensor, Tensor]:
 
 
 def _scratch(job: Job) -> tuple[Tensor | int, ...]:
-    """What one thread of `by_products` works in, then the two lengths of its padded rows."""
+    """The scratch tensors of one thread of ``by_products``, followed by the two lengths of their padded rows."""
     d, width = job.z.shape[-1], layout.width()
     stride, wide = layout.row_stride(d), layout.round_up(d + 1, width)
     backward = len(job.kernels) * wide if job.by_points else 0

@@ -73,7 +73,7 @@ def program(name: str, *options: str | int) -> Program:
 
 
 def check() -> None:
-    """Raise whatever stops programs from being compiled, linked or run on this machine."""
+    """Compile, link and run a tiny program, and raise an exception if this machine cannot."""
     sq_dist, numbers, value, slope = torch.tensor([[3.0], [0.0], [0.0], [0.0]], dtype=torch.float32, device="cpu")
     source = "def formula(v0, constants): return v0 * v0, v0 + v0\ndef read(numbers): return numbers[0],"
     program("evaluate", source)(sq_dist, numbers, value, slope, 1)
@@ -168,7 +168,7 @@ def _private_folder() -> Path:
 
 @functools.cache
 def _toolchain() -> tuple:
-    """Everything but a program's options that decides its code."""
+    """The part of the cache's key that all programs share: source files, versions, processor and settings."""
     files = Path(distances.__file__), *sorted(Path(__file__).parent.glob("*.py"))
     sources = hashlib.sha256(b"".join(file.read_bytes() for file in files))
     versions = sys.version_info[:2], importlib.metadata.version("numba"), host.llvm().llvm_version_info
@@ -177,7 +177,7 @@ def _toolchain() -> tuple:
 
 
 def _numba_settings() -> tuple:
-    """What tells Numba which processor to compile for, and how hard to optimise. Asking it would take a second."""
+    """Numba's variables and config file, which can change the code. Importing Numba to ask would take a second."""
     names = sorted(name for name in os.environ if name.startswith("NUMBA_") and name not in _SETTINGS_OF_NO_EFFECT)
     file = Path(".numba_config.yaml")
     return [(name, os.environ[name]) for name in names], file.read_bytes() if file.is_file() else b""

@@ -62,7 +62,7 @@ def _formula(source: str):
 
 
 def few_dimensions(source: str, d: int, values: bool, by_z: bool, by_points: bool):
-    """One kernel's sums in up to four dimensions. No pair is ever stored."""
+    """One kernel's sums in up to four dimensions, by direct differences. No pair is ever stored."""
     read, formula = _formula(source)
     room = 4 * _STRIDE  # a row for each axis
 
@@ -138,7 +138,7 @@ def _add_vector(out, stride, scale, x, d):
 
 
 def evaluate(source: str):
-    """Writes a kernel's value and slope at each squared distance. The next two programs serve any kernel through it."""
+    """Writes a kernel's value and slope at each squared distance. `by_differences` and `by_products` call it."""
     read, formula = _formula(source)
 
     def program(sq_dist: Floats, numbers: Floats, values: Floats, slopes: Floats, count):
@@ -151,7 +151,7 @@ def evaluate(source: str):
 
 
 def by_differences():
-    """Whole problems of few pairs, whose points would not repay being centred."""
+    """Sums by direct differences, for problems with too few pairs to repay the centring of `by_products`."""
 
     def program(
         z: Floats, points: Floats, weights: Floats, outer: Floats, sums: Floats, z_out: Floats, points_out: Floats,
@@ -184,7 +184,7 @@ def by_differences():
 
 @any_order
 def _distances(z, points, sq_dist, q, m, d):
-    """Two queries and four points share each pass. At the edges, the last ones are done again."""
+    """All squared distances, two queries by four points at a time. A ragged edge repeats its last row or column."""
     for j0 in range(0, m, 4):
         j1, j2, j3 = min(j0 + 1, m - 1), min(j0 + 2, m - 1), min(j0 + 3, m - 1)
         for i0 in range(0, q, 2):

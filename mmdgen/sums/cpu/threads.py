@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import torch
 
-_SHARE = 2**23  # arithmetic operations, some tenths of a millisecond, that repay waking a thread
+_SHARE = 2**23  # the fewest arithmetic operations, some tenths of a millisecond, worth waking a thread for
 
 
 def count(operations: int) -> int:

@@ -15,9 +15,9 @@ from mmdgen.sums.distances import NEAR
 from mmdgen.sums.formula import Formula, trace
 
 _DIRECT_MAX_DIM, _MAX_DIM = 8, 4096
-_FEW_PAIRS = 2**14  # of a problem: one launch by differences then beats the four or five of the products
-_STORED_PAIRS = 2**26  # inner products that are kept at once, where the axes take several programs
-_MOST_AXES = 128  # of the gradient that one program of `by_products` holds
+_FEW_PAIRS = 2**14  # up to this many in a problem, one launch by differences beats four or five by products
+_STORED_PAIRS = 2**26  # the most inner products stored at once, when the dimensions take several programs
+_MOST_AXES = 128  # the most dimensions of the gradient that one program of `by_products` computes
 _PROGRAMS = 1024  # spans of points are cut short until there are about this many programs
 
 SQUARE = 64
@@ -38,7 +38,7 @@ _TRITON = {
 
 
 def wins(kernels: list[Kernel], z: Tensor, points: Tensor, gradient: bool = True) -> bool:
-    """Whether this path can give the gradients, or else the values, and is the faster one."""
+    """Whether this path can compute the gradients (or the values), and is faster at it than the tiled path."""
     if not (z.is_cuda and z.dtype == torch.float32 and z.numel() and z.shape[-1] <= _MAX_DIM and has_triton(z.device)):
         return False
     if not (is_direct(z, points) or (gradient and has_products(z.device))):
@@ -59,7 +59,7 @@ def has_triton(device: torch.device) -> bool:
 
 @functools.cache
 def has_products(device: torch.device) -> bool:
-    """Triton uses tensor cores from Ampere on. Its interpreter runs anything."""
+    """Whether ``by_products`` can run: it needs tensor cores (Ampere or later), or Triton's CPU interpreter."""
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
 
 
@@ -153,7 +153,7 @@ class _Launcher:
         return _split(self.points, self._centre, product_tiling(self.dim)["WIDTH"])
 
     def _allocate(self, z: Tensor, tiling: dict[str, int]) -> tuple[int, Tensor, Tensor]:
-        """How many points a program sums over, and room for each such span's flags of near pairs and for its sums."""
+        """How many points one program sums over (a span), and tensors for each span's near-pair flags and sums."""
         queries = z.shape[1]
         blocks = self.problems * _ceil(queries, tiling["ROWS"]) * _ceil(self.dim, _MOST_AXES)
         span = 128 * _ceil(self.count, 128 * _ceil(_PROGRAMS, blocks))
@@ -170,7 +170,7 @@ class _Launcher:
 
 
 def _added(outs: Tensor) -> Tensor:
-    """The sums of all spans together."""
+    """Add up the partial sums of all spans of points."""
     return outs.sum(2) if outs.shape[2] > 1 else outs[:, :, 0]
 
 

@@ -1,7 +1,4 @@
-"""Kernel sums in plain PyTorch, a tile at a time, on any device.
-
-Shapes are those of `mmdgen.sums.job.Job`.
-"""
+"""Kernel sums in plain PyTorch, a tile of pairs at a time. Shapes are those of `mmdgen.sums.job.Job`."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -82,7 +79,7 @@ def single_blocks(z: Tensor, points: Tensor, skip_own: bool) -> Iterator[tuple[i
 
 
 def pairwise_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, own: int | None) -> Tensor:
-    """The sums of one such block, through the kernel's `forward`."""
+    """The weighted row sums of one block from `single_blocks`, leaving out the diagonal at offset ``own``."""
     pairs = kernel(z, points) * weights
     if own is not None:
         pairs.diagonal(own).zero_()
