@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-import reference as ref
 import torch
+from support import reference as ref
 
 from mmdgen import InputError, NoisyFlow, mmd2
 from mmdgen.flow import DiffusionFlow
 from mmdgen.heads import Exact
-from mmdgen.kernels import Gaussian
-from mmdgen.schedules import Adaptive, Constant, Halving, InverseSqrt, LinearToZero
+from mmdgen.kernels import Gaussian, Laplace
+from mmdgen.schedules import Constant, LinearToZero
 
 KERNEL = Gaussian(0.7)
 HEAD = Exact(KERNEL)
@@ -72,34 +72,11 @@ def test_the_error_of_the_particle_system_falls_as_one_over_root_n():
     assert np.polyfit(np.log(sizes), np.log(errors), 1)[0] == pytest.approx(-0.5, abs=0.08)
 
 
-@pytest.mark.parametrize(
-    "schedule, expected",
-    [
-        (Constant(2.0), [2, 2, 2, 2]),
-        (Constant(2.0, until=2), [2, 2, 0, 0]),
-        (Halving(2.0, every=2), [2, 2, 1, 1]),
-        (InverseSqrt(2.0), [2, 2**0.5, 2 / 3**0.5, 1]),
-        (LinearToZero(2.0), [2, 1.5, 1, 0.5]),
-        (LinearToZero(2.0, steps=2), [2, 1, 0, 0]),
-    ],
-)
-def test_schedules(schedule, expected):
-    assert [schedule(step, 4) for step in range(4)] == pytest.approx(expected)
-
-
 def test_a_schedule_advances_in_the_users_own_loop(x_y):
     flow, plain = NoisyFlow(HEAD, noise=Constant(1.0, until=2)), NoisyFlow(HEAD).loss(*x_y)
     assert [bool(flow.loss(*x_y) == plain) for _ in range(3)] == [False, False, True]
     with pytest.raises(InputError, match="steps="):
         NoisyFlow(HEAD, noise=LinearToZero(1.0)).step(*x_y)
-
-
-def test_the_adaptive_schedule_takes_the_largest_level_that_passes():
-    schedule = Adaptive(2.0, constant=1.0, every=10)
-    assert schedule(0, 100, lambda beta: 0.1) == 1.0  # 16 * 0.1 >= beta² up to 1.26
-    assert schedule(5, 100, lambda beta: 0.0) == 1.0
-    assert schedule(10, 100, lambda beta: 0.0) == 0.0
-    assert schedule(80, 100, lambda beta: 1e9) == 0.0
 
 
 class Remembering(Exact):
@@ -120,3 +97,17 @@ def test_a_head_observes_once_a_step_and_its_state_is_the_flows(x_y):
     flow.step(x, y)
     flow.run(x, y, steps=4)
     assert flow.state_dict() == {"head.seen": 6}
+
+
+def test_the_loss_has_the_gradient_of_mmd2_by_particles_and_weights():
+    x, y, a, b = ref.weighted_samples(2, dtype=torch.float64)
+    inputs = [tensor.requires_grad_() for tensor in (x, a, b)]
+    loss = NoisyFlow(Exact(Gaussian(0.7)), step_size=0.5).loss(x, y, x_weights=a, y_weights=b)
+    expected = torch.autograd.grad(0.5 * ref.dense_mmd2(x, y, a, b, unbiased=False), inputs)
+    torch.testing.assert_close(torch.autograd.grad(loss, inputs), expected)
+
+
+def test_a_flow_shares_its_particles_by_the_datas_weights():
+    x, y = torch.linspace(-1, 1, 20)[:, None], torch.tensor([[-1.0], [1.0]])
+    moved = NoisyFlow(Exact(Laplace(2.0)), step_size=0.3).run(x, y, steps=90, y_weights=[1, 3])
+    assert (moved > 0).sum() == pytest.approx(15, abs=1)

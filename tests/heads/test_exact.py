@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-import reference as ref
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import reference as ref
 
 from mmdgen import InputError
 from mmdgen.heads import Exact
 from mmdgen.kernels import Energy, Gaussian, Kernel, Laplace
-from mmdgen.sums.precision import full_precision
 from mmdgen.sums.tiled import tiles
 
 ROUGH = ["laplace", "energy"]
@@ -89,22 +88,6 @@ def test_a_global_matmul_precision_changes_nothing(precision, device):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert ref.error(actual, ref.gradient("gaussian", 0.3, x, x, y)) < 1e-5
-
-
-@pytest.mark.parametrize("switch", ["older", "newer"])
-def test_tf32_is_off_inside_a_head_and_back_on_after_it(switch):
-    products = torch.backends.cuda.matmul
-    try:
-        if switch == "older":
-            torch.set_float32_matmul_precision("medium")
-        else:
-            products.fp32_precision = "tf32"
-        with full_precision(torch.device("cuda")):
-            assert (products.fp32_precision, products.allow_tf32) == ("ieee", False)  # raises if the switches disagree
-        assert products.fp32_precision == "tf32"
-        assert switch == "newer" or torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision("highest")
 
 
 def test_narrow_laplace_in_two_dimensions(device):
@@ -212,3 +195,30 @@ def test_swapping_the_samples_negates_and_rescaling_rescales(dim, n, m, log_scal
 def test_wrong_shapes_are_named(x, y):
     with pytest.raises(InputError, match="expected two non-empty samples"):
         Exact(Energy())(torch.zeros(x), torch.zeros(y))
+
+
+@pytest.mark.parametrize("leave_out", [False, True])
+@pytest.mark.parametrize("equalise", [0.0, 0.5])
+def test_the_force_with_weights(leave_out, equalise, device):
+    x, y, a, b = ref.weighted_samples(6, batch=(2,), device=device)
+    offset = 0.05 * torch.randn_like(x)
+    actual = Exact(Laplace(), leave_out, equalise=equalise)(x, y, a, b).grad_at_particles(offset)[1]
+    x, y, a, b, offset = (ref.array(tensor[1]) for tensor in (x, y, a, b, offset))
+    a, b = a / a.sum(), b / b.sum()
+    others = a * (1 - np.eye(len(a))) / (1 - a[:, None])
+    w_x = (ref.matrix("laplace", 1.0, x, x) * others).sum(1) ** -equalise
+    w_y = (ref.matrix("laplace", 1.0, y, x) @ a) ** -equalise
+    mean = (len(a) * a @ w_x + len(b) * b @ w_y) / (len(a) + len(b))
+    pushes = ref.pair_gradients("laplace", 1.0, x + offset, x) * ((others if leave_out else a) * w_x)[..., None]
+    pulls = ref.pair_gradients("laplace", 1.0, x + offset, y) * (b * w_y)[:, None]
+    assert ref.error(actual, w_x[:, None] * (pushes.sum(1) - pulls.sum(1)) / mean**2) < 2e-5
+
+
+def test_guidance_passes_over_rows_of_no_weight():
+    x, y = ref.samples(3, 10, 12, batch=(4,))
+    head, weights = Exact(Gaussian(), guidance=0.5), (torch.arange(12) >= 3).float()
+    found = head(x, y, y_weights=weights).grad(x)
+    pool = y[:, 3:6].flatten(0, 1)
+    for problem in range(4):
+        own, of_all = (ref.gradient("gaussian", 1.0, x[problem], x[problem], data) for data in (y[problem, 3:], pool))
+        assert ref.error(found[problem], 1.5 * own - 0.5 * of_all) < 1e-5

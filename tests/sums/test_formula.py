@@ -1,7 +1,7 @@
 import pytest
-import reference as ref
 import torch
-from profiles import TRACEABLE, Custom
+from support import reference as ref
+from support.profiles import TRACEABLE, Custom
 
 from mmdgen.heads import Exact
 from mmdgen.kernels import Gaussian, RationalQuadratic

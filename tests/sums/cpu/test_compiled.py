@@ -1,23 +1,17 @@
 """The compiled CPU path. Each new formula takes a second to compile, so the cases share a few."""
 
-import os
-import re
-import subprocess
-import sys
-import warnings
-
 import numpy as np
 import pytest
-import reference as ref
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from profiles import TRACEABLE, Custom
+from support import reference as ref
+from support.profiles import TRACEABLE, Custom
 
 from mmdgen import mmd2
 from mmdgen.heads import Exact
 from mmdgen.kernels import Laplace
-from mmdgen.sums import dispatch, kernel_gradient, kernel_sum, many_calls
+from mmdgen.sums import kernel_sum, many_calls
 from mmdgen.sums.cpu import compiled, native, threads
 from mmdgen.sums.job import Job
 
@@ -123,20 +117,6 @@ def test_the_heads_of_training_agree_with_float64(shape, leave_out, compiled_job
     assert ref.error(actual, head(x.double(), y.double()).grad_at_particles(offset.double())) < 2e-5
 
 
-@pytest.fixture
-def compiled_jobs(monkeypatch):
-    """The jobs that the compiled path has answered."""
-    jobs, answer = [], compiled.run
-
-    def recording(job, kernels):
-        found = answer(job, kernels)
-        jobs.append(job)
-        return found
-
-    monkeypatch.setattr(compiled, "run", recording)
-    return jobs
-
-
 @pytest.mark.parametrize("dim", [2, 9])
 def test_mmd2_gets_its_gradients_from_the_forward_pass(dim, compiled_jobs):
     x, y = (sample.requires_grad_() for sample in ref.samples(dim, 700, 50))
@@ -160,22 +140,6 @@ def test_a_gradient_by_the_points_alone():
     assert ref.error(points.grad, 2 * ref.pair_gradients("laplace", 1.0, points, z).sum(1)) < 1e-5
 
 
-def test_the_path_follows_from_the_call_alone(compiled_jobs):
-    def compiles(count, kernel=None, dtype=torch.float32):
-        compiled_jobs.clear()
-        points = torch.randn(count, 2, dtype=dtype)
-        kernel_gradient(kernel or Laplace(), points, points, torch.ones(count, dtype=dtype))
-        return bool(compiled_jobs)
-
-    assert compiles(4096)
-    assert not compiles(100)  # although its program is now loaded
-    with many_calls():
-        assert compiles(100)
-        assert not compiles(100, dtype=torch.float64)
-        assert not compiles(100, Custom(torch.special.i0e))
-    assert not compiles(100)
-
-
 def test_a_new_bandwidth_takes_effect_and_compiles_nothing():
     (x, y), kernel = ref.samples(2), Laplace(torch.tensor(1.0))
     with many_calls():
@@ -184,92 +148,3 @@ def test_a_new_bandwidth_takes_effect_and_compiles_nothing():
         kernel.bandwidth.fill_(0.3)
         assert ref.error(Exact(kernel)(x, y).grad(x), ref.gradient("laplace", 0.3, x, x, y)) < 1e-5
     assert len(native._loaded) == loaded
-
-
-def test_torch_compile_leaves_the_sums_to_their_own_path(compiled_jobs):
-    x, y = ref.samples(2)
-    with many_calls():
-        actual = torch.compile(kernel_gradient, backend="eager")(Laplace(), x, y, torch.ones(len(y)))
-    assert len(compiled_jobs) == 1
-    assert ref.error(actual, ref.pair_gradients("laplace", 1.0, x, y).sum(1)) < 1e-5
-
-
-def test_a_program_that_cannot_be_compiled_steps_aside_with_one_message(monkeypatch):
-    def fail(name, options):
-        raise ImportError("Numba needs an older NumPy.")
-
-    assert dispatch._compiler_works()
-    monkeypatch.setattr(native, "_loaded", {})
-    monkeypatch.setattr(native, "_object_code", fail)
-    x, y = ref.samples(3)
-    with many_calls(), warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        found = [Exact(Laplace())(x, y).grad(x) for _ in range(2)]
-    assert ["needs an older NumPy" in str(each.message) for each in said] == [True]
-    assert ref.error(found[1], ref.gradient("laplace", 1.0, x, x, y)) < 1e-5
-
-
-@pytest.fixture
-def cold(monkeypatch):
-    """Forgets what is loaded, and runs a small program from the test's own cache. Returns how often it compiled."""
-    from mmdgen.sums.cpu import numba_programs
-
-    monkeypatch.delenv(native.FOLDER_VARIABLE)
-    builds, build = [], numba_programs.build
-    monkeypatch.setattr(numba_programs, "build", lambda *options: builds.append(options) or build(*options))
-
-    def start_afresh():
-        monkeypatch.setattr(native, "_loaded", {})
-        native.check()
-        return len(builds)
-
-    return start_afresh
-
-
-def test_compiling_is_paid_once_and_a_damaged_file_is_replaced(cold):
-    assert (cold(), cold()) == (1, 1)
-    (file,) = native.folder().iterdir()
-    file.write_bytes(file.read_bytes()[:-10])
-    assert (cold(), cold()) == (2, 2)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="reads permission bits")
-def test_the_cache_is_private_and_code_that_others_could_have_written_is_not_run(cold):
-    cold()
-    assert native.folder().stat().st_mode & 0o777 == 0o700
-    native.folder().chmod(0o777)
-    assert cold() == 2
-
-
-def test_a_cache_that_cannot_be_written_only_costs_time(cold, monkeypatch, tmp_path):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert (cold(), cold()) == (1, 2)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="forks, so as to import torch only once")
-def test_processes_that_race_to_compile_and_one_that_reads_the_cache_get_the_same_bits(tmp_path):
-    script = """
-import multiprocessing, sys, torch
-from mmdgen import NoisyFlow, heads, kernels, mmd2
-x, y = torch.randn(2, 50, 2)
-mmd2(x, y)
-assert "llvmlite" not in sys.modules  # a small call loads nothing
-
-def step():
-    loss = NoisyFlow(heads.Exact(kernels.Laplace())).loss(x, y)
-    print(f"{'numba' in sys.modules} {loss.item().hex()}", flush=True)
-
-for count in (2, 1):
-    processes = [multiprocessing.get_context("fork").Process(target=step) for _ in range(count)]
-    [process.start() for process in processes]
-    [process.join() for process in processes]
-"""
-    environment = os.environ | {native.FOLDER_VARIABLE: str(tmp_path / "compiled"), "PATH": ""}  # no C compiler
-    command = [sys.executable, "-W", "error::UserWarning", "-c", script]
-    done = subprocess.run(command, env=environment | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
-    said = re.findall(r"(True|False) (0x[.\w]+p[-+]\d+)", done.stdout)
-    assert len(said) == 3, done.stderr
-    imported_numba, bits = zip(*said)
-    assert ("True" in imported_numba[:2], imported_numba[2]) == (True, "False")
-    assert len(set(bits)) == 1

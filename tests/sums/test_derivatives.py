@@ -3,8 +3,8 @@ import runpy
 from pathlib import Path
 
 import pytest
-import reference as ref
 import torch
+from support import reference as ref
 from torch import nn
 from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 
@@ -114,6 +114,6 @@ def test_what_is_not_supported_raises(function):
 
 
 def test_the_mmd_gan_example_lowers_the_mmd(capsys):
-    runpy.run_path(str(Path(__file__).parent.parent / "examples/mmd_gan.py"), run_name="__main__")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/mmd_gan.py"), run_name="__main__")
     before, after = re.search(r"fell from (\S+) to (\S+)", capsys.readouterr().out).groups()
     assert float(after) < float(before) / 10

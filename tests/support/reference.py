@@ -1,4 +1,4 @@
-"""Kernels and witnesses from their definitions, in NumPy float64. Nothing here uses the library's sums."""
+"""Kernels and witnesses from their definitions, in float64. Nothing here uses the library's sums."""
 
 import numpy as np
 import torch
@@ -59,3 +59,19 @@ def samples(dim, n=60, m=75, batch=(), device="cpu", dtype=torch.float32):
     """Two different clouds, with distances of about 1 in any dimension."""
     x, y = torch.randn(*batch, n, dim, dtype=dtype), 0.8 * torch.randn(*batch, m, dim, dtype=dtype) + 0.3
     return (x / (2 * dim) ** 0.5).to(device), (y / (2 * dim) ** 0.5).to(device)
+
+
+def weighted_samples(dim, n=20, m=25, **options):
+    x, y = samples(dim, n, m, **options)
+    a, b = (3 * torch.rand_like(sample[..., 0]) for sample in (x, y))
+    return x, y, a, b
+
+
+def dense_mmd2(x, y, a, b, unbiased):
+    """The definition under the Gaussian at bandwidth 0.7, for autograd."""
+
+    def mean(p, q, weights):
+        return (torch.exp(-(p[:, None] - q).square().sum(-1) / 0.98) * weights).sum() / weights.sum()
+
+    within = [mean(p, p, torch.outer(w, w) - unbiased * torch.diag(w * w)) for p, w in [(x, a), (y, b)]]
+    return sum(within) - 2 * mean(x, y, torch.outer(a, b))

@@ -3,13 +3,13 @@
 from unittest import mock
 
 import numpy as np
-import reference as ref
 import torch
-from profiles import TRACEABLE, Custom
 
 from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums import dispatch
 from mmdgen.sums.gpu import fused
+from support import reference as ref
+from support.profiles import TRACEABLE, Custom
 
 BY_PRODUCTS = mock.patch.object(fused, "_FEW_PAIRS", 0)  # however small the problem
 

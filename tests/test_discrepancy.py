@@ -4,15 +4,15 @@ import sys
 
 import numpy as np
 import pytest
-import reference as ref
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
+from support import reference as ref
 from torch import nn
 
 from mmdgen import InputError, mmd2
-from mmdgen.heads import Exact, Nystrom, RandomFeatures
+from mmdgen.heads import Exact
 from mmdgen.kernels import Gaussian, Kernel, Laplace, RadialKernel
 from mmdgen.sums import many_calls
 
@@ -154,9 +154,39 @@ def test_huge_cells_cost_no_precision(huge, cells, path, name, dim):
     assert ref.error(torch.autograd.grad(values[0], x)[0], 2 * ref.gradient(name, 4.0, x, x, y) / 200) < 1e-4
 
 
-@pytest.mark.parametrize("head", [RandomFeatures(Gaussian(4.0), 4000), Nystrom(Gaussian(4.0), 400)], ids=["rf", "ny"])
-def test_one_huge_cell_leaves_other_heads_right(head):
-    x, y = torch.randn(2, 200, 16)
-    y += 0.5
-    y[5, 0] = 1e12
-    assert ref.error(head(x, y).grad(x), ref.gradient("gaussian", 4.0, x, x, y)) < 0.1
+@pytest.mark.parametrize("unbiased", [False, True])
+@pytest.mark.parametrize("dim, n", [(2, 20), (9, 600)])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 2e-5), (torch.float64, 1e-11)])
+def test_mmd2_and_all_its_gradients_match_a_dense_reference(unbiased, dim, n, dtype, tolerance, device):
+    x, y, a, b = inputs = ref.weighted_samples(dim, n, dtype=dtype, device=device)
+    a[0] = 0
+    precise = [tensor.requires_grad_().detach().cpu().double().requires_grad_() for tensor in inputs]
+    actual, expected = mmd2(x, y, Gaussian(0.7), unbiased, x_weights=a, y_weights=b), ref.dense_mmd2(*precise, unbiased)
+    assert actual.item() == pytest.approx(expected.item(), abs=tolerance / 20)
+    for found, wanted in zip(torch.autograd.grad(actual, inputs), torch.autograd.grad(expected, precise)):
+        assert ref.error(found, wanted) < tolerance
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=12).filter(any), st.floats(-20, 20))
+def test_a_whole_weight_is_that_many_copies_at_any_scale(counts, log_scale):
+    torch.manual_seed(sum(counts))
+    x, y = ref.samples(3, len(counts), 5, dtype=torch.float64)
+    weighted = mmd2(x, y, Laplace(), x_weights=np.array(counts) * 10**log_scale)
+    assert weighted.item() == pytest.approx(mmd2(x.repeat_interleave(torch.tensor(counts), 0), y, Laplace()).item())
+
+
+@pytest.mark.parametrize(
+    "weights, message",
+    [
+        ([1, 1], r"must have shape \(3,\)"),
+        ([[1], [1], [1]], r"must have shape \(3,\)"),
+        ([1, -1, 1], "not negative"),
+        ([0, 0, 0], "at least one above 0"),
+        ([1, np.nan, 1], "finite"),
+        ([1, np.inf, 1], "finite"),
+        ([0, 1, 0], "at least 2 points with a weight above 0"),
+    ],
+)
+def test_impossible_weights_are_refused(weights, message):
+    with pytest.raises(InputError, match=message):
+        mmd2(*ref.samples(2, n=3), Gaussian(), unbiased=True, x_weights=weights)

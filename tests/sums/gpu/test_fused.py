@@ -2,11 +2,12 @@ import os
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
-import fused_cases
 import pytest
-import reference as ref
 import torch
+from support import fused_cases
+from support import reference as ref
 
 from mmdgen.kernels import Gaussian, Laplace, Matern
 from mmdgen.sums import dispatch, kernel_gradient
@@ -23,7 +24,8 @@ def source_of(kernel):
 
 def test_under_the_interpreter():
     environment = os.environ | {"TRITON_INTERPRET": "1"}  # Triton reads this when it is imported
-    done = subprocess.run([sys.executable, fused_cases.__file__], env=environment, capture_output=True, text=True)
+    command, tests = [sys.executable, "-m", fused_cases.__name__], Path(fused_cases.__file__).parents[1]
+    done = subprocess.run(command, cwd=tests, env=environment, capture_output=True, text=True)
     assert done.stdout.strip() == "7 checks done", done.stderr
 
 
