@@ -21,13 +21,25 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from problems import BANDWIDTH, UsersGaussian, clouds
 from torch import Tensor
 
 import mmdgen
 from mmdgen.heads import Exact, RandomFeatures
 from mmdgen.kernels import Gaussian, RadialKernel
-from mmdgen.sums import many_calls, tiled
+from mmdgen.sums import many_calls
+from mmdgen.sums.tiled import blockwise
+
+BANDWIDTH = 0.5  # typical distances are 1
+
+
+class UsersGaussian(RadialKernel):
+    def profile(self, sq_dist: Tensor) -> Tensor:
+        return (-0.5 * sq_dist).exp()
+
+
+def clouds(problems: int, n: int, dim: int, device: str) -> tuple[Tensor, Tensor]:
+    x, y = torch.randn(2, problems, n, dim, device=device) / (2 * dim) ** 0.5
+    return x, 0.8 * y + 0.3 / dim**0.5
 
 
 def one_off(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
@@ -56,7 +68,7 @@ def signed_points(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def ours_tiled(x: Tensor, y: Tensor) -> Tensor:
     points, weights = signed_points(x, y)
-    return tiled.gradients([Gaussian(BANDWIDTH)], x, points, weights[None], skip_own=True)[0]
+    return blockwise.gradients([Gaussian(BANDWIDTH)], x, points, weights[None], skip_own=True)[0]
 
 
 def dense(x: Tensor, y: Tensor, queries: int | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Student-teacher networks: the experiment of the paper's Figure 1."""
+"""Student-teacher networks: the experiment in Figure 1 of Arbel et al. (2019)."""
 
 import itertools
 import math
@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from mmdgen import pictures
 from mmdgen.errors import InputError, require_positive
-from mmdgen.experiments.dense import DenseStudent
+from mmdgen.experiments.dense_student import DenseStudent
 from mmdgen.experiments.neurons import Neurons
-from mmdgen.experiments.results import COLOURS, Results, milestones
+from mmdgen.experiments.results import COLOURS, Results, animate, milestones, summarise
 from mmdgen.flow import DiffusionFlow, NoisyFlow
 from mmdgen.heads import RandomFeatures, Sobolev
 from mmdgen.randomness import seeded
@@ -30,21 +31,20 @@ Network = Callable[[Tensor], Tensor]
 @dataclass
 class _Run:
     rows: list[dict]
-    teacher: Tensor
-    students: dict[int, Tensor]  # outputs on the test inputs, by epoch
+    outputs: dict[int, np.ndarray]  # by epoch, the teacher's output and the student's for each test input
 
 
 @dataclass(kw_only=True)
 class StudentTeacher:
-    """A student network of many particles learns a teacher of one, by each method in turn.
+    """A student network of many neurons learns a teacher of one, by the plain flow, the noisy flow and baselines.
 
     Args:
         student: Independent ``particles``, as in the paper's text, or ``dense``, as in its code.
         dim: The inputs are uniform on the unit sphere of this dimension.
-        noise: The injected noise at first. It halves every ``halve_every`` epochs.
-        diffusion: The constant noise that diffusion adds to the particles.
-        baselines: Methods to run beside the plain and the noisy flow.
-        noise_sweep: Further levels of ``noise``, for the sensitivity panel, on the first seed.
+        noise: The noisy flow's first noise level. It halves every ``halve_every`` epochs.
+        diffusion: The constant noise that the diffusion baseline adds to the particles.
+        baselines: Further methods to run: ``diffusion``, and ``ksd`` for kernel Sobolev descent.
+        noise_sweep: Further levels of ``noise`` to try on the first seed, for the plot of error against noise.
         diffusion_sweep: Further levels of ``diffusion``.
         seeds: How many runs, from ``seed`` up. Curves show their mean.
     """
@@ -68,12 +68,12 @@ class StudentTeacher:
     def __post_init__(self) -> None:
         require_positive(**{k: v for k, v in vars(self).items() if k != "seed" and not isinstance(v, list | str)})
         if self.student == "dense" and (self.baselines or self.diffusion_sweep):
-            raise InputError("the dense student has only the plain and the noisy flow.")
+            raise InputError("the dense student runs no baselines. Set baselines and diffusion_sweep to [].")
         if min([*self.noise_sweep, *self.diffusion_sweep], default=1) <= 0:
             raise InputError("the noise levels of a sweep must be positive.")
 
     def train(self, method: str, seed: int, level: float, device: torch.device | None = None) -> _Run:
-        """One run. Errors are mean squared differences between student and teacher."""
+        """Train one student by one method at noise ``level``, recording its mean squared error from the teacher."""
         epochs = self.ksd_epochs if method == "ksd" else self.epochs
         with seeded(seed, device):
             inputs = torch.nn.functional.normalize(torch.randn(2, _INPUTS, self.dim), dim=-1).to(device)
@@ -85,7 +85,7 @@ class StudentTeacher:
                 learner = self._dense(inputs[0], labels[0], level)
             else:
                 learner = self._particles(method, level, neurons, student, teacher)
-            run, wanted, seconds = _Run([], labels[1].cpu(), {}), milestones(epochs), 0.0
+            run, wanted, seconds = _Run([], {}), milestones(epochs), 0.0
             for epoch in range(1, epochs + 1):
                 start = time.process_time()
                 network = next(learner)
@@ -95,7 +95,7 @@ class StudentTeacher:
                     train, test = ((a - b).square().mean().item() for a, b in zip(outputs, labels))
                     row = dict(method=method, seed=seed, level=level, epoch=epoch)
                     run.rows.append(row | dict(seconds=seconds, train=train, test=test))
-                    run.students[epoch] = outputs[1].cpu()
+                    run.outputs[epoch] = torch.stack([labels[1], outputs[1]], dim=1).cpu().numpy()
         return run
 
     def _particles(
@@ -127,6 +127,8 @@ class StudentTeacher:
             yield student
 
     def run(self, report: Callable[[str], None], device: torch.device | None = None) -> Results:
+        """Train a student for every method, seed and swept level, and pass a line to ``report`` after each."""
+
         def train(method: str, seed: int, level: float) -> _Run:
             run = self.train(method, seed, level, device)
             name, last = f"{method} {level:g}" if level else method, run.rows[-1]
@@ -139,12 +141,8 @@ class StudentTeacher:
         sweeps = {"noisy": self.noise_sweep, "diffusion": self.diffusion_sweep}
         swept = [train(method, self.seed, level) for method in sweeps for level in sweeps[method]]
         finals = {method: [run.rows[-1]["test"] for run in found] for method, found in runs.items()}
-        ratios = [plain / noisy for plain, noisy in zip(finals["plain"], finals["noisy"])]
-        summary = {"final_test_error": finals, "plain_over_noisy": ratios, "median_ratio": statistics.median(ratios)}
         rows = [row for found in (*runs.values(), swept) for run in found for row in run.rows]
-        return Results(
-            rows, summary, {"mmd2.png": _figure(runs, swept)}, _frames({m: runs[m][0] for m in ("plain", "noisy")})
-        )
+        return Results(rows, summarise("final_test_error", finals), {"mmd2.png": _figure(runs, swept)}, _frames(runs))
 
 
 def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Image:
@@ -160,27 +158,16 @@ def _figure(runs: dict[str, list[_Run]], swept: list[_Run]) -> pictures.Image.Im
     if swept:
         ends = [run.rows[-1] for run in (*swept, *(found[0] for found in runs.values()))]
         for method in ("noisy", "diffusion"):
-            points = sorted(
-                (end["level"], end["test"]) for end in ends if end["method"] == method and math.isfinite(end["test"])
-            )
+            points = sorted((e["level"], e["test"]) for e in ends if e["method"] == method and math.isfinite(e["test"]))
             panels[2].plot(*zip(*points), marker="o", color=COLOURS[method])
         panels[2].axhline(runs["plain"][0].rows[-1]["test"], color=COLOURS["plain"], linestyle="--")
         panels[2].set(xlabel="noise level", title="final test error against noise")
     return pictures.render(figure)
 
 
-def _frames(runs: dict[str, _Run]) -> list[pictures.Image.Image]:
+def _frames(runs: dict[str, list[_Run]]) -> list[pictures.Image.Image]:
     figure = Figure(figsize=(7, 3.9), dpi=90)
     figure.subplots_adjust(0.09, 0.13, 0.98, 0.9, 0.08)
-    panels = figure.subplots(
-        1, 2, sharey=True, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"}
-    )
-    panels[0].set_ylabel("student's output")
-    dots = [axes.scatter([], [], s=6, color=COLOURS[method], linewidths=0) for axes, method in zip(panels, runs)]
-    frames = []
-    for epoch in runs["plain"].students:
-        for axes, scatter, (method, run) in zip(panels, dots, runs.items()):
-            scatter.set_offsets(torch.stack([run.teacher, run.students[epoch]], dim=1).numpy())
-            axes.set_title(f"{method}, epoch {epoch}")
-        frames.append(pictures.render(figure))
-    return frames
+    limits = {"xlim": (0, 1.02), "ylim": (0, 1.02), "xlabel": "teacher's output"}
+    figure.subplots(1, 2, sharey=True, subplot_kw=limits)[0].set_ylabel("student's output")
+    return animate(figure, {method: runs[method][0].outputs for method in ("plain", "noisy")}, "epoch", size=6)

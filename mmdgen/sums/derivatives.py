@@ -1,4 +1,4 @@
-"""Kernel sums as nodes of autograd. Each derivative visits the pairs again, so no tile is ever kept.
+"""Kernel sums as autograd functions. Each derivative computes the pairs again, so no pair matrix is ever kept.
 
 Shapes are ``z`` ``(b, q, d)``, ``outer`` ``(b, q)``, ``points`` ``(b, m, d)`` and ``weights`` ``(b, m)``.
 """
@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel, Pairwise, is_radial, radial_value, sq_dist_floor
-from mmdgen.sums import dispatch, tiled
-from mmdgen.sums.dense import pair_values
-from mmdgen.sums.distances import blocks, moved_like, tiles
+from mmdgen.sums import dispatch
+from mmdgen.sums.distances import moved_like
 from mmdgen.sums.job import Job
+from mmdgen.sums.pair_matrix import pair_values
 from mmdgen.sums.precision import full_precision
+from mmdgen.sums.tiled import blockwise
+from mmdgen.sums.tiled.tiles import blocks, tiles
 
 
 def sums(kernel: Kernel, skip_own: bool, z: Tensor, points: Tensor, weights: Tensor) -> Tensor:
@@ -42,7 +44,7 @@ def _refuse_transforms() -> None:
 
 
 def _learnable(kernel: Kernel, z: Tensor) -> list[Tensor]:
-    """The tensors that the kernel depends on and that want a gradient."""
+    """The tensors that the kernel depends on and that require a gradient."""
     if not torch.is_grad_enabled():
         return []
     found: list[Tensor] = list(kernel.parameters())
@@ -83,7 +85,7 @@ class _Sums(torch.autograd.Function):
 
 
 class _Total(torch.autograd.Function):
-    """Its gradients by the two sets of points come with the value. The rarer ones wait for the backward pass."""
+    """`total`. The forward pass also computes the gradients by ``z`` and ``points``; any others wait for backward."""
 
     @staticmethod
     def forward(
@@ -122,7 +124,7 @@ def _plain_total(job: Job, pairs: int | None = None) -> tuple[Tensor, Tensor, Te
 
 
 def _symmetric_total(job: Job) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for a sample with itself: each band of rows meets itself and the bands after it."""
+    """`_plain_total` of a sample with itself. Each band of rows is paired only with itself and later bands."""
     problems, count, _ = job.z.shape
     pairs, height = problems * count**2, max(512, -(-count // 16)) if job.z.is_cpu else count
     values, gradient = [], torch.zeros_like(job.z) if job.by_z else job.z.new_empty(0)
@@ -197,8 +199,8 @@ def _partial_sums(
             pairs = tile.without_own(radial_value(kernel, tile.sq_dist).clone())
             yield tile.rows, (pairs * moved_like(weights[tile.columns], pairs)[:, None, :]).sum(-1)
     else:
-        for b, i, j, own in tiled.single_blocks(z, points, skip_own):
-            yield (b, i), tiled.pairwise_sum(kernel, z[b, i], points[b, j], weights[b, j], own)
+        for b, i, j, own in blockwise.single_blocks(z, points, skip_own):
+            yield (b, i), blockwise.pairwise_sum(kernel, z[b, i], points[b, j], weights[b, j], own)
 
 
 def _second_derivatives(

@@ -1,10 +1,11 @@
-"""Which path answers a job: tiled (anywhere), compiled (CPU) or fused (GPU).
+"""Chooses the path that computes a `Job`: tiled (anywhere), compiled (CPU) or fused (GPU).
 
 The choice follows from the kernels, the shapes, the device and `many_calls`. It never depends on a
-timing, on the disk cache or on earlier calls, so a repeated computation repeats its bits.
+timing, on the disk cache or on earlier calls, so a repeated computation gives the same bits.
 """
 
 import functools
+import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,21 +17,25 @@ import torch
 from torch import Tensor
 
 from mmdgen.kernels import Gaussian, Laplace
-from mmdgen.sums import compiled, fused, native, tiled
+from mmdgen.sums.cpu import compiled, native
 from mmdgen.sums.distances import squares_overflow
-from mmdgen.sums.eager import eager
+from mmdgen.sums.gpu import fused
 from mmdgen.sums.job import Job, Sums
 from mmdgen.sums.precision import full_precision
+from mmdgen.sums.tiled import blockwise
 
 LARGE = 2**24
 """From this many pairs, a single call saves more time than it takes to load compiled code."""
 
 _many_calls = ContextVar("many_calls", default=False)
+_hidden_run: list[Callable[[Job, int | None], Sums]] = []
 
 
 @contextmanager
 def many_calls() -> Iterator[None]:
-    """Promise that calls like those in this block will be repeated, so that small ones are compiled too.
+    """A context in which even small float32 kernel sums on a CPU run compiled. Put it around a long loop.
+
+    Elsewhere only sums of 2²⁴ pairs or more do, since compiling, or loading compiled code, takes time once.
 
     Example:
         >>> from mmdgen import mmd2
@@ -46,22 +51,24 @@ def many_calls() -> Iterator[None]:
         _many_calls.reset(token)
 
 
-@eager
 def worth_compiling(like: Tensor, pairs: int) -> bool:
     """Whether compiled code should evaluate ``pairs`` pairs, of the dtype and on the device of ``like``."""
     suitable = like.is_cpu and like.dtype == torch.float32 and pairs > 0
     return suitable and (pairs >= LARGE or _many_calls.get()) and _compiler_works()
 
 
-@eager
-def compiles(name: str, *options: str | int) -> bool:
-    """Whether a program of `mmdgen.sums.numba_programs` can be had. If not, one warning says why."""
-    return _passes("compiled CPU", functools.partial(native.program, name, *options))
-
-
-@eager
 def run(job: Job, pairs: int | None = None) -> Sums:
-    """Answer a job. If it is one part of a larger computation, ``pairs`` is the size of the whole."""
+    """Compute a job. If it is one part of a larger sum, ``pairs`` is the size of the whole, which picks the path."""
+    # torch.compile must not trace the paths, which trace and compile for themselves. Hiding them imports its
+    # compiler, which takes a second, so that is only done in a process that has imported it already.
+    if "torch._dynamo" not in sys.modules:
+        return _run(job, pairs)
+    if not _hidden_run:
+        _hidden_run.append(torch.compiler.disable(_run))
+    return _hidden_run[0](job, pairs)
+
+
+def _run(job: Job, pairs: int | None) -> Sums:
     if pairs is None:
         pairs = job.z.shape[:2].numel() * job.points.shape[1]
     if squares_overflow(job.z, job.points):
@@ -77,10 +84,11 @@ def run(job: Job, pairs: int | None = None) -> Sums:
 
 
 def _in_passes(job: Job) -> Sums:
-    """Answer with one pass over the pairs for each thing that is wanted."""
+    """Compute a job on the fused or the tiled path, with one pass over the pairs for each output."""
 
     def path(job: Job, gradient: bool) -> Any:
-        return fused if fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device) else tiled
+        usable = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
+        return fused if usable else blockwise
 
     def values(job: Job) -> Tensor:
         return path(job, gradient=False).values(job.kernels, job.z, job.points, job.weights, job.skip_own)
@@ -118,7 +126,7 @@ def _passes(path: str, check: Callable[[], object]) -> bool:
 
 @functools.cache
 def _step_aside(path: str, reason: str) -> None:
-    """Say once, in one line, why a path is not used."""
+    """Warn, once for each reason, that a fast path failed and the tiled one runs."""
     brief = textwrap.shorten(reason, 240)
     warnings.warn(f"kernel sums take the slower tiled path, as the {path} path failed: {brief}", stacklevel=2)
 
@@ -126,9 +134,9 @@ def _step_aside(path: str, reason: str) -> None:
 def _check_fused(device: torch.device) -> None:
     """Compare each Triton program with the tiled path in float64, leaving torch's random state alone."""
     rng = torch.Generator().manual_seed(0)
-    checks = [(tiled.values, fused.values, 2, 20), (tiled.gradients, fused.gradients, 2, 20)]
+    checks = [(blockwise.values, fused.values, 2, 20), (blockwise.gradients, fused.gradients, 2, 20)]
     if fused.has_products(device):  # in one program, and with stored inner products
-        checks += [(tiled.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
+        checks += [(blockwise.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
     for reference, program, dim, queries in checks:
         points = torch.randn(2, 150, dim, generator=rng, dtype=torch.float32, device="cpu") / dim**0.5
         weights = torch.randn(1, 2, 150, generator=rng, dtype=torch.float32, device="cpu")

@@ -7,7 +7,7 @@ from support.own_classes import Pictures
 from support.training import flow, trainer
 
 import mmdgen
-from mmdgen.data import ToyDataModule
+from mmdgen.data import DataModule, Samples, ToyDataModule
 from mmdgen.training import FlowModule
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -38,3 +38,16 @@ def test_training_a_model_further_leaves_the_data_module_as_it_was():
     trainer(max_steps=1).fit(module, data)
     assert (data.clusters, data.conditional, data.domain.label_weights) == (1, None, [])
     assert np.count_nonzero(module.domain.label_weights) > 10
+
+
+def test_a_data_module_may_use_ordinary_names_for_its_own_attributes():
+    class Mine(DataModule):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.size, self.name, self.modality, self.options = 50, "mine", "CT", {}
+            self.dataset = np.random.default_rng(self.seed).random((self.size, 2))
+
+        def load(self):
+            return Samples(self.dataset)
+
+    assert train_small(Mine(seed=3), steps=1).sample(5).shape == (5, 2)

@@ -1,6 +1,7 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -49,3 +50,26 @@ def test_a_12_bit_scan_beside_ordinary_pictures(tmp_path):
     save(tmp_path / "b.png", Image.new("L", (64, 64), 77))
     values = read(tmp_path).values
     assert (len(np.unique(values[0])), values[1, 0, 0]) == (256, 77)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_a_16_bit_colour_picture_is_turned_as_an_8_bit_one_is(orientation, planes, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(2, 12, 20, 3), dtype=np.uint8)
+    pixels.flat[:2] = 0, 255
+    for folder, scale in [("deep", np.uint16(257)), ("plain", np.uint8(1))]:
+        (tmp_path / folder).mkdir()
+        for i, picture in enumerate(scale * (pixels if planes == "contig" else pixels.transpose(0, 3, 1, 2))):
+            tags = [(274, "H", 1, orientation)]
+            tifffile.imwrite(
+                tmp_path / folder / f"{i}.tif", picture, photometric="rgb", planarconfig=planes, extratags=tags
+            )
+    np.testing.assert_array_equal(read(tmp_path / "deep").values, read(tmp_path / "plain").values)
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_a_transparent_16_bit_picture_lies_over_its_brightest_level(channels, tmp_path):
+    picture = np.stack([RAMP] * (channels - 1) + [np.where(RAMP % 2, 65535, 0)], -1).astype("u2")
+    for name, values in [("a.png", picture), ("b.png", picture[::-1].copy())]:
+        (tmp_path / name).write_bytes(imagecodecs.png_encode(values))
+    np.testing.assert_allclose(read(tmp_path).values[0], (np.where(RAMP % 2, RAMP, 4095) - 1) * 255 / 4094, atol=0.6)

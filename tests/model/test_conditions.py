@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support import commands
+from support.commands import QUICK
 from support.data import modes, pairs
 from support.training import flow, trainer
 from torch.utils.data import DataLoader, TensorDataset
@@ -49,3 +50,13 @@ def test_fractions_are_conditions_and_never_classes_or_dropped():
     assert (domain.classes, domain.conditions.mean) == ([], [pytest.approx(c.mean())])
     with pytest.raises(InputError, match="batches have conditions"):
         trainer(max_steps=1).fit(FlowModule(MLP(1), flow()), DataLoader(TensorDataset(*map(torch.tensor, (x, c))), 50))
+
+
+@pytest.mark.parametrize("conditional", [None, True])
+def test_a_run_on_samples_with_both_classes_and_conditions_resumes(conditional):
+    x, c = pairs(300)
+    for steps in (1, 2):
+        model = mmdgen.train(
+            ArrayDataModule(x, x > 100, conditions=c), conditional=conditional, **QUICK | {"steps": steps}
+        )
+    assert (len(model.domain.classes), model.domain.conditions.width) == (2 if conditional else 0, 1)

@@ -148,3 +148,10 @@ def test_a_grain_nets_stored_arguments_keep_their_meaning():
     """The stored runs are too narrow to notice a change in how the channels halve."""
     state = GrainNet([3, 128, 128], width=128).state_dict()
     assert [len(state[f"stages.{i}.conv.bias"]) for i in range(5)] == [128, 64, 32, 32, 32]
+
+
+def test_a_run_of_version_1_refuses_another_number_of_pictures(capsys):
+    shutil.move(unpack("v1/photos") / "pictures", "pictures")
+    Image.new("RGB", (16, 16), "red").save("pictures/new.png")
+    assert commands.mmdgen("train", "--out", "run", "--steps", 4) == 2
+    assert "other data" in capsys.readouterr().err
