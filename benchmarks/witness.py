@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -120,7 +121,7 @@ def kilobytes(file: str, field: str) -> int:
     return int(re.search(rf"{field}:\s+(\d+)", Path(file).read_text())[1])
 
 
-def measure(function: Callable[[], Tensor], device: str, seconds: float = 0.4) -> tuple[float, float, Tensor]:
+def measure(function: Callable[[], Any], device: str, seconds: float = 0.4) -> tuple[float, float, Any]:
     """The best time in seconds, the peak of added memory in MB, and the result."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -211,6 +212,10 @@ def scaling(device: str) -> None:
     x, y = (sample.requires_grad_() for sample in clouds(1, 50_000, 2, device))
     seconds, memory, _ = measure(lambda: mmdgen.mmd2(x, y, Gaussian(BANDWIDTH)).backward(), device)
     print(f"| `mmd2` and its backward pass, d = 2 | 50,000 | {1e3 * seconds:,.0f} | {memory:,.0f} |")
+    x, y = (sample[0] for sample in clouds(1, 1000, 8, device))
+    for name, kernel in [("one kernel", Gaussian(BANDWIDTH)), ("the default", None)]:
+        seconds, memory, _ = measure(functools.partial(mmdgen.two_sample_test, x, y, kernel), device)
+        print(f"| `two_sample_test`, {name}, d = 8 | 1,000 | {1e3 * seconds:,.0f} | {memory:,.0f} |")
 
 
 def main() -> None:
@@ -220,7 +225,7 @@ def main() -> None:
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 64, 384, 2048])
     parser.add_argument("--budget", type=float, default=5.0, help="seconds that one call of a peer may take")
     parser.add_argument("--details", action="store_true", help="memory and error at every size")
-    parser.add_argument("--no-scaling", action="store_true", help="leave out random features and mmd2")
+    parser.add_argument("--no-scaling", action="store_true", help="leave out random features, mmd2 and the test")
     args = parser.parse_args()
     torch.manual_seed(0)
     hardware = (
