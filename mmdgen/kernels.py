@@ -60,7 +60,9 @@ class Sum(Kernel):
         self.kernels = nn.ModuleList(kernels)
         self.weights = [1.0] * len(kernels) if weights is None else [float(weight) for weight in weights]
         if not kernels or len(self.weights) != len(kernels):
-            raise InputError(f"a sum needs a weight for each of its {len(kernels)} kernels, not {len(self.weights)}.")
+            raise InputError(
+                f"a sum needs kernels and a weight for each, but got {len(kernels)} and weights={weights}."
+            )
         for weight in self.weights:
             require_positive(weight=weight)
 
