@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.kernels import Kernel, draw_frequencies, has_spectrum
+from mmdgen.sums.cpu import waves
+from mmdgen.sums.dispatch import compiles, worth_compiling
 from mmdgen.sums.tiled.blockwise import pullback
 
 
@@ -27,6 +29,10 @@ class FeatureMap(nn.Module):
     def total(self, z: Tensor, drawn: Tensor, weights: Tensor) -> Tensor:
         """``sum_i weights_i psi(z_i)``, of shape ``(..., 1, features)``, for weights of shape ``(..., q)``."""
         return weights[..., None, :] @ self(z, drawn)
+
+    def streams(self, z: Tensor, *others: Tensor, count: int) -> bool:
+        """Whether `total` and `gradient` can take all of ``z`` at once, because they store no matrix of features."""
+        return False
 
     def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
         """``sum_r coefficients_r grad psi_r(z)``, shaped like ``z``, for coefficients ``(..., 1, features)``."""
@@ -60,11 +66,26 @@ class Fourier(FeatureMap):
         return torch.cat([phase.cos(), phase.sin()], dim=-1) * math.sqrt(2)
 
     def total(self, z: Tensor, drawn: Tensor, weights: Tensor) -> Tensor:
-        phase, rows = z @ drawn.T, weights[..., None, :]
-        return torch.cat([rows @ phase.cos(), rows @ phase.sin()], dim=-1) * math.sqrt(2)
+        if self.streams(z, drawn, weights, count=len(drawn)):
+            flat = weights.expand(z.shape[:-1]).reshape(-1, z.shape[-2])
+            sums = waves.totals(z.reshape(-1, *z.shape[-2:]), drawn, flat).reshape(*z.shape[:-2], 1, -1)
+        else:
+            phase, rows = z @ drawn.T, weights[..., None, :]
+            sums = torch.cat([rows @ phase.cos(), rows @ phase.sin()], dim=-1)
+        return sums * math.sqrt(2)
 
     def gradient(self, z: Tensor, drawn: Tensor, coefficients: Tensor) -> Tensor:
         of_cos, of_sin = (coefficients * math.sqrt(2)).chunk(2, dim=-1)
         # The slope of a cos(t) + b sin(t) is one shifted wave, which halves the trigonometry.
         amplitudes, shifts = torch.hypot(of_cos, of_sin), torch.atan2(of_cos, of_sin)
-        return (z @ drawn.T).add_(shifts).cos_().mul_(amplitudes) @ drawn
+        if not self.streams(z, drawn, coefficients, count=len(drawn)):
+            return (z @ drawn.T).add_(shifts).cos_().mul_(amplitudes) @ drawn
+        flat = (each.expand(*z.shape[:-2], 1, -1).reshape(-1, len(drawn)) for each in (amplitudes, shifts))
+        return waves.gradients(z.reshape(-1, *z.shape[-2:]), drawn, *flat).reshape(z.shape)
+
+    def streams(self, z: Tensor, *others: Tensor, count: int) -> bool:
+        tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (z, *others))
+        # With few points, or many dimensions, torch's one batched product is faster than a program for each problem.
+        suited = z.shape[-2] >= 256 and z.shape[-1] <= 512
+        worthwhile = suited and not tracked and worth_compiling(z, z.shape[:-1].numel() * count)
+        return worthwhile and compiles("waves", False) and compiles("waves", True)

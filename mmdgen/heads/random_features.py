@@ -105,7 +105,9 @@ class _FeatureWitness(Witness):
         return max(64, budget // (self.head.num_features * z.shape[:-2].numel()))
 
     def _mean(self, features: FeatureMap, drawn: Tensor, z: Tensor, weights: Tensor | None) -> Tensor:
-        weights, size = or_equal(weights, z), self._chunk_size(z)
+        weights = or_equal(weights, z)
+        whole = features.streams(z, drawn, weights, count=self.head.num_features)
+        size = z.shape[-2] if whole else self._chunk_size(z)
         chunks = zip(z.split(size, dim=-2), weights.split(size, dim=-1))
         sums = (features.total(chunk - self.centre, drawn, w) for chunk, w in chunks)
         return functools.reduce(torch.add, sums) / z.shape[-2]
@@ -122,8 +124,11 @@ class _FeatureWitness(Witness):
         return combine(self.weights, parts, balance=False)[..., 0]
 
     def _gradient(self, z: Tensor, balance: bool = False) -> Tensor:
-        gradients = [functools.partial(f.gradient, drawn=drawn, coefficients=c) for f, drawn, c in self.parts]
-        forces = [self._map(gradient, z, z.shape[-1]) for gradient in gradients]
+        forces = []
+        for features, drawn, coefficients in self.parts:
+            gradient = functools.partial(features.gradient, drawn=drawn, coefficients=coefficients)
+            whole = features.streams(z, count=self.head.num_features)
+            forces.append(gradient(z - self.centre) if whole else self._map(gradient, z, z.shape[-1]))
         return combine(self.weights, forces, balance)
 
     def _force(self, offset: Tensor | None) -> Tensor:

@@ -5,7 +5,6 @@ timing, on the disk cache or on earlier calls, so a repeated computation gives t
 """
 
 import functools
-import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from torch import Tensor
 from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums.cpu import compiled, native
 from mmdgen.sums.distances import squares_overflow
+from mmdgen.sums.eager import eager
 from mmdgen.sums.gpu import fused
 from mmdgen.sums.job import Job, Sums
 from mmdgen.sums.precision import full_precision
@@ -28,7 +28,6 @@ LARGE = 2**24
 """From this many pairs, a single call saves more time than it takes to load compiled code."""
 
 _many_calls = ContextVar("many_calls", default=False)
-_hidden_run: list[Callable[[Job, int | None], Sums]] = []
 
 
 @contextmanager
@@ -51,24 +50,22 @@ def many_calls() -> Iterator[None]:
         _many_calls.reset(token)
 
 
+@eager
 def worth_compiling(like: Tensor, pairs: int) -> bool:
     """Whether compiled code should evaluate ``pairs`` pairs, of the dtype and on the device of ``like``."""
     suitable = like.is_cpu and like.dtype == torch.float32 and pairs > 0
     return suitable and (pairs >= LARGE or _many_calls.get()) and _compiler_works()
 
 
+@eager
+def compiles(name: str, *options: str | int) -> bool:
+    """Return whether a program of `mmdgen.sums.cpu.numba_programs` compiles here. If not, one warning says why."""
+    return _passes("compiled CPU", functools.partial(native.program, name, *options))
+
+
+@eager
 def run(job: Job, pairs: int | None = None) -> Sums:
     """Compute a job. If it is one part of a larger sum, ``pairs`` is the size of the whole, which picks the path."""
-    # torch.compile must not trace the paths, which trace and compile for themselves. Hiding them imports its
-    # compiler, which takes a second, so that is only done in a process that has imported it already.
-    if "torch._dynamo" not in sys.modules:
-        return _run(job, pairs)
-    if not _hidden_run:
-        _hidden_run.append(torch.compiler.disable(_run))
-    return _hidden_run[0](job, pairs)
-
-
-def _run(job: Job, pairs: int | None) -> Sums:
     if pairs is None:
         pairs = job.z.shape[:2].numel() * job.points.shape[1]
     if squares_overflow(job.z, job.points):

@@ -104,15 +104,23 @@ def tanh(x):
 
 
 @in_order
-def cos(x):
-    turns = x * TURNS_A_RADIAN
-    r = float32(0.25) - abs(turns - np.rint(turns))
+def cos_of_turns(t):
+    r = float32(0.25) - abs(t - np.rint(t))
     return r * _quartic(r * r, _SINE)
 
 
 @in_order
-def sin(x):
-    turns = x * TURNS_A_RADIAN
-    r = turns - np.rint(turns)
+def sin_of_turns(t):
+    r = t - np.rint(t)
     r = np.copysign(at_most(abs(r), HALF - abs(r)), r)
     return r * _quartic(r * r, _SINE)
+
+
+@in_order
+def cos(x):
+    return cos_of_turns(x * TURNS_A_RADIAN)
+
+
+@in_order
+def sin(x):
+    return sin_of_turns(x * TURNS_A_RADIAN)

@@ -33,7 +33,7 @@ from mmdgen.sums.cpu.numba_lanes import (
     store,
     times,
 )
-from mmdgen.sums.cpu.numba_math import ONE, TWO, ZERO, any_order, at_least, in_order
+from mmdgen.sums.cpu.numba_math import ONE, TWO, ZERO, any_order, at_least, cos_of_turns, in_order, sin_of_turns
 from mmdgen.sums.distances import NEAR
 
 Words = types.CPointer(intp)
@@ -411,3 +411,53 @@ def _weigh(values, slopes, weights, length, totals):
 def _add_gradient(out, scale, mass, here, pull, step, d):
     for axis in range(d):
         out[axis] += scale * (mass * here[axis * step] - pull[axis * step])
+
+
+def waves(gradients: bool):
+    """Fourier features of one problem, for ``f`` padded frequencies in turns that lie ``stride`` floats apart.
+
+    Without ``gradients``, ``out`` gets for each frequency a vector of partial sums of ``weights * cos(phase)``, and
+    then the same of sines. With them, it gets ``sum_r weights_r cos(phase_r + shifts_r) frequency_r`` for each query.
+    """
+
+    def program(
+        z: Floats, frequencies: Floats, weights: Floats, shifts: Floats, out: Floats,
+        panel: Floats, pull: Floats, f, d, stride, i0, i1,
+    ):  # fmt: skip
+        phases, sines, shares = on_stack(_TILE), on_stack(_TILE), on_stack(WIDTH)
+        for i in range(i0, i1, WIDTH):
+            count = min(WIDTH, i1 - i)
+            _clear(pull, stride * WIDTH)
+            _fill_panel(at(z, i * d), count, d, pull, panel)  # centred on those zeros
+            for lane in range(0 if gradients else WIDTH):
+                shares[lane] = weights[i + lane] if lane < count else ZERO
+            for j in range(0, f, _STRIP):
+                length, strip = min(_STRIP, f - j), at(frequencies, j * stride)
+                for row in range(0, length, ROWS):
+                    multiply(at(strip, row * stride), stride, 1, panel, WIDTH, d, at(phases, row * WIDTH), WIDTH, False)
+                for row in range(length if gradients else 0):
+                    store(phases, row * WIDTH, plus(load(phases, row * WIDTH), spread(shifts[j + row])))
+                for pair in range(length * WIDTH):
+                    if not gradients:
+                        sines[pair] = sin_of_turns(phases[pair])
+                    phases[pair] = cos_of_turns(phases[pair])
+                if gradients:
+                    for row in range(length):
+                        store(phases, row * WIDTH, times(load(phases, row * WIDTH), spread(weights[j + row])))
+                    for axis in range(0, d, ROWS):
+                        multiply(at(strip, axis), 1, stride, phases, WIDTH, length, at(pull, axis * WIDTH), WIDTH, True)
+                else:
+                    _add_shares(at(out, j * WIDTH), phases, shares, length)
+                    _add_shares(at(out, (f + j) * WIDTH), sines, shares, length)
+            for lane in range(count if gradients else 0):
+                for axis in range(d):
+                    out[(i + lane) * d + axis] = pull[axis * WIDTH + lane]
+        return 0
+
+    return program
+
+
+@in_order
+def _add_shares(out, tile, shares, length):
+    for row in range(length):
+        store(out, row * WIDTH, plus(load(out, row * WIDTH), times(load(shares, 0), load(tile, row * WIDTH))))

@@ -9,8 +9,8 @@ from support import reference as ref
 from support.profiles import TRACEABLE, Custom
 
 from mmdgen import mmd2
-from mmdgen.heads import Exact
-from mmdgen.kernels import Laplace
+from mmdgen.heads import Exact, RandomFeatures
+from mmdgen.kernels import Gaussian, Laplace
 from mmdgen.sums import kernel_sum, many_calls
 from mmdgen.sums.cpu import compiled, native, threads
 from mmdgen.sums.job import Job
@@ -148,3 +148,15 @@ def test_a_new_bandwidth_takes_effect_and_compiles_nothing():
         kernel.bandwidth.fill_(0.3)
         assert ref.error(Exact(kernel)(x, y).grad(x), ref.gradient("laplace", 0.3, x, x, y)) < 1e-5
     assert len(native._loaded) == loaded
+
+
+@pytest.mark.parametrize("dim, features", [(2, 7), (35, 200)])
+def test_random_features_agree_with_eager_ones(dim, features, three_threads):
+    (x, y), weights = ref.samples(dim, 300, 257, batch=(2,)), torch.rand(2, 300)
+    head = RandomFeatures(Gaussian([0.1, 1.0]), features)
+    torch.manual_seed(1)
+    expected = head(x, y, weights).grad_at_particles()
+    torch.manual_seed(1)
+    with many_calls():
+        actual = head(x, y, weights).grad_at_particles()
+    assert 0 < ref.error(actual, expected) < 1e-5
