@@ -1,6 +1,6 @@
 """The baseline: a small DCGAN for images whose side is a multiple of 4, with the same conveniences as our own training.
 
-It has averaged weights, a falling learning rate, channels-last convolutions and a fused optimiser.
+It has EMA weights, a falling learning rate, channels-last convolutions and a fused optimiser.
 """
 
 import copy
@@ -29,7 +29,7 @@ class Generator(nn.Sequential):
 def train_dcgan(
     images: Tensor, seconds: float, lr: float = 4e-3, width: int = 24, batch: int = 64
 ) -> tuple[Generator, int]:
-    """The averaged generator after ``seconds`` on ``images`` in [0, 1], and the steps that it took."""
+    """The generator's EMA after ``seconds`` on ``images`` in [0, 1], and the steps that it took."""
     channels, side = images.shape[1], images.shape[2] // 4  # the side of the smallest feature map
     generator = Generator(width, channels, side).to(memory_format=torch.channels_last)
     critic = nn.Sequential(
@@ -37,7 +37,7 @@ def train_dcgan(
         *(nn.Conv2d(width, 2 * width, 4, 2, 1), nn.BatchNorm2d(2 * width), nn.LeakyReLU(0.2)),
         *(nn.Flatten(), nn.Linear(2 * width * side**2, 1)),
     ).to(memory_format=torch.channels_last)
-    averaged = copy.deepcopy(generator).requires_grad_(False)
+    ema = copy.deepcopy(generator).requires_grad_(False)
     optimizers = [torch.optim.Adam(net.parameters(), lr, (0.5, 0.999), fused=True) for net in (critic, generator)]
     start, step = time.perf_counter(), 0
     while (progress := (time.perf_counter() - start) / seconds) < 1:
@@ -52,6 +52,6 @@ def train_dcgan(
         optimizers[1].step()
         step += 1
         update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(0.995, step / (step + 9)))
-        update(list(averaged.parameters()), list(generator.parameters()), None)
-    torch.optim.swa_utils.update_bn(torch.randn(20, 500, generator.latent_dim), averaged)
-    return averaged.eval(), step
+        update(list(ema.parameters()), list(generator.parameters()), None)
+    torch.optim.swa_utils.update_bn(torch.randn(20, 500, generator.latent_dim), ema)
+    return ema.eval(), step

@@ -34,7 +34,7 @@ def main() -> None:
             before, seconds = megabytes("VmRSS"), []
             for _ in range(2):
                 start = time.perf_counter()
-                size = ImageDataModule(Path(root, "images"), cache_dir=root).samples.values.nbytes
+                size = ImageDataModule(Path(root, "images"), cache_dir=root).load().values.nbytes
                 seconds.append(time.perf_counter() - start)
             added = megabytes("VmHWM") - before
             print(f"| {count:,} | {seconds[0]:.1f} | {seconds[1]:.1f} | {added:.0f} | {size / 1e6:,.0f} |")

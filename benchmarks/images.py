@@ -23,6 +23,7 @@ from mmdgen import pictures
 from mmdgen.cli.startup import keep_freed_memory
 from mmdgen.data import ImageDataModule
 from mmdgen.formats import model_file
+from mmdgen.images.writers import image_grid
 from mmdgen.nets import Model
 
 PROJECTED = Path(__file__).with_name("projected.yaml")
@@ -35,7 +36,7 @@ def train(words: list[str], seed: int, seconds: float, data: ImageDataModule | t
         options = {
             key: int(value) if value.isdecimal() else float(value) for key, value in (w.split("=") for w in words[1:])
         }
-        generator, steps = train_dcgan(data.rows(data.partition.train), seconds, **options)
+        generator, steps = train_dcgan(data.rows(data.prepared().partition.train), seconds, **options)
         return Model(generator, data.domain), steps
     if words[:1] == ["projected"]:
         words = ["--config", str(PROJECTED), *words[1:]]
@@ -55,13 +56,14 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     keep_freed_memory()
     data = ImageDataModule(args.data, args.size, fallback_size=64)
-    judges: list[Judge] = [FashionJudge(data)] if args.data == "fashion-mnist" else [PhotoJudge.dinov2(data)]
-    judges += [PhotoJudge(data, "resnet50.a1_in1k", 96)] if args.second_judge else []
+    dataset = data.prepared()
+    judges: list[Judge] = [FashionJudge(dataset)] if args.data == "fashion-mnist" else [PhotoJudge.dinov2(dataset)]
+    judges += [PhotoJudge(dataset, "resnet50.a1_in1k", 96)] if args.second_judge else []
     source: ImageDataModule | torch.Tensor = data
     if args.subset:
-        source = data.rows(data.partition.train[-args.subset :])
+        source = data.rows(dataset.partition.train[-args.subset :])
         for judge in judges:
-            judge.references = min(judge.references, len(data.partition.train) - args.subset)
+            judge.references = min(judge.references, len(dataset.partition.train) - args.subset)
 
     print(
         f"{torch.get_num_threads()} thread(s); Fréchet, precision and recall by {', '.join(j.name for j in judges)}\n"
@@ -80,7 +82,7 @@ def main() -> None:
             cells = [row or "default", seed, steps, round(time.perf_counter() - start), *(j.of(model) for j in judges)]
             print(f"| {' | '.join(map(str, cells))} |{note}", flush=True)
             if args.keep:
-                pictures.save_picture(pictures.image_grid(model.sample(75, 0), 15), args.keep / f"{number}-{seed}.png")
+                pictures.save_picture(image_grid(model.sample(75, 0), 15), args.keep / f"{number}-{seed}.png")
                 model_file.save(model, args.keep / f"{number}-{seed}.safetensors")
 
 

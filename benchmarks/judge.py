@@ -7,21 +7,21 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from mmdgen.data import DataModule
+from mmdgen.dataset import Dataset
+from mmdgen.images.backbones import Backbone
 from mmdgen.metrics import distances
 from mmdgen.nets import Model
-from mmdgen.images.backbones import Backbone
 from mmdgen.resources import cache_folder
 
 
 class Judge(nn.Module):
     """Compares so many ``samples`` with so many training images, its ``references``.
 
-    `forward` maps images to features, and `classify` maps those to class scores.
+    `forward` maps images to features, and `classify` maps those to class distances.
     """
 
     name: str
-    data: DataModule
+    data: Dataset
     samples: int
     references: int
 
@@ -64,8 +64,8 @@ class Judge(nn.Module):
         return self.features(self.data.stream(self.data.partition.held_out[: self.samples]))
 
     def _cells(self, features: Tensor) -> str:
-        precision, recall = scores.precision_recall(features, self.real)
-        return f"{scores.frechet_distance(features, self.real):.1f} | {precision:.3f} | {recall:.3f}"
+        precision, recall = distances.precision_recall(features, self.real)
+        return f"{distances.frechet_distance(features, self.real):.1f} | {precision:.3f} | {recall:.3f}"
 
 
 class FashionJudge(Judge):
@@ -73,7 +73,7 @@ class FashionJudge(Judge):
 
     name, samples, references = "fashion-judge", 10_000, 10_000
 
-    def __init__(self, data: DataModule) -> None:
+    def __init__(self, data: Dataset) -> None:
         super().__init__()
         self.data = data
         torch.manual_seed(0)
@@ -93,7 +93,7 @@ class FashionJudge(Judge):
     def forward(self, images: Tensor) -> Tensor:
         return self.body((2 * images - 1).contiguous(memory_format=torch.channels_last))
 
-    def _fit(self, data: DataModule, steps: int = 2500) -> None:
+    def _fit(self, data: Dataset, steps: int = 2500) -> None:
         optimizer = torch.optim.Adam(self.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
         for index in torch.randint(60_000, (steps, 128)).numpy():
@@ -109,17 +109,19 @@ class PhotoJudge(Judge):
 
     samples, references = 1000, 2600
 
-    def __init__(self, data: DataModule, name: str, size: int) -> None:
+    def __init__(self, data: Dataset, name: str, size: int) -> None:
         super().__init__()
         self.data, self.name, self.backbone = data, name, Backbone(name, size)
 
     @classmethod
-    def dinov2(cls, data: DataModule) -> "PhotoJudge":
+    def dinov2(cls, data: Dataset) -> "PhotoJudge":
         """DINOv2 at 70 pixels, or at 126 for images of 128 and up."""
-        return cls(data, "vit_small_patch14_dinov2.lvd142m", 126 if min(data.units.shape[1:]) >= 128 else 70)
+        return cls(data, "vit_small_patch14_dinov2.lvd142m", 126 if min(data.domain.shape[1:]) >= 128 else 70)
 
     def forward(self, images: Tensor) -> Tensor:
-        if list(images.shape[2:]) != (size := self.data.units.shape[1:]):  # a larger model is judged at the data's size
+        if list(images.shape[2:]) != (
+            size := self.data.domain.shape[1:]
+        ):  # a larger model is judged at the data's size
             images = nn.functional.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
         return self.backbone.network(self.backbone.prepare(images))
 

@@ -1,7 +1,7 @@
 """The rival on photographs: the critic of a Projected GAN (Sauer et al., 2021), in place of both our witnesses.
 
 ``projected.yaml`` trains with it, so the rival has all else that we have: the generator, the frozen encoder, mirror
-images, clusters, the paired start, Muon and averaged weights. Without clusters and pairs it collapses.
+images, clusters, the paired start, Muon and EMA weights. Without clusters and pairs it collapses.
 """
 
 import math

@@ -25,7 +25,7 @@ class Bare:
 
     def __init__(self, module: FlowModule, precision: str) -> None:
         self.module, self.dtype = module, PRECISIONS[precision]
-        self.generator, self.averaged = copy.deepcopy(module.generator), copy.deepcopy(module.averaged)
+        self.generator, self.ema = copy.deepcopy(module.generator), copy.deepcopy(module.ema_generator)
         self.optimizer = module.optimiser.build(self.generator)
         self.objective = copy.deepcopy(module.objective)
         self.parts: dict[str, float] = defaultdict(float)
@@ -39,14 +39,15 @@ class Bare:
                 before, last = last, now(device)
                 self.parts[name] += last - before
 
-        feed, count = module.feed, module.feed.batches.problems
-        problems = torch.arange(count, device=device) if feed.domain.label_weights else None
-        labels = None if problems is None else problems.repeat_interleave(module.batch_size // count)
+        sampler, size = module.real.sampler, module.options.batch_size
+        count = sampler.problems
+        problems = torch.arange(count, device=device) if module.domain.label_weights else None
+        labels = None if problems is None else problems.repeat_interleave(size // count)
         with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
-            rows = feed.batches.train[torch.randint(len(feed.partition.train), (count * feed.batches.each,))]
-            real = feed.real(rows, Ranks())
+            rows = sampler.train[torch.randint(len(sampler.train), (count * sampler.each,))]
+            real = module.real.features(rows, Ranks())
             lap("real features")
-            samples = generate(self.generator, torch.randn(module.batch_size, module.latent_dim, device=device), labels)
+            samples = generate(self.generator, torch.randn(size, self.generator.latent_dim, device=device), labels)
             lap("generator")
             particles = module.space(samples)
             lap("encoders")
@@ -57,7 +58,7 @@ class Bare:
         lap("backward pass")
         torch.nn.utils.clip_grad_norm_(self.generator.parameters(), 1.0)
         self.optimizer.step()
-        module.optimiser.average(self.averaged, self.generator, 0.99)
+        module.optimiser.update_ema(self.ema, self.generator, 0.99)
         lap("optimiser and average")
 
 

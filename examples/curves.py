@@ -2,9 +2,9 @@
 
 Run this file, or from its folder:
 
-    mmdgen train --data curves.Petals
-    mmdgen sample runs/Petals --modality curves.Curves --out petals.svg
-    mmdgen eval runs/Petals --modality curves.Curves --data curves.Petals
+    mmdgen train --data curves.Petals --out runs/petals
+    mmdgen sample runs/petals --modality curves.Curves --out petals.svg
+    mmdgen eval runs/petals --modality curves.Curves --data curves.Petals
 """
 
 import math

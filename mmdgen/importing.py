@@ -36,3 +36,9 @@ def import_class(path: str, base: type) -> type:
 def is_ours(kind: type) -> bool:
     """Return whether a class is mmdgen's own, so that its behaviour is known. A user's subclass is not."""
     return kind.__module__.startswith("mmdgen.")
+
+
+def import_path(kind: type) -> str:
+    """Return the ``module.Class`` by which a command can name a class. One in a running script gets its file's name."""
+    script = getattr(sys.modules["__main__"], "__file__", None) if kind.__module__ == "__main__" else None
+    return f"{Path(script).stem if script else kind.__module__}.{kind.__qualname__}"

@@ -44,6 +44,7 @@ def hub(monkeypatch):
         return fetch(*args, **options)
 
     monkeypatch.setattr("timm.create_model", fetch_if_online)
+    monkeypatch.setattr("mmdgen.training.validation._FEWEST_SAMPLES", 16)  # such a network takes seconds over 256
     return state
 
 

@@ -53,7 +53,11 @@ def questions(source):
             asks = any(f"mmdgen.{home}" in text or f"mmdgen import {home}" in text for home in HOMES)
         elif isinstance(node, ast.Attribute):
             is_of_data = ast.unparse(node.value).rpartition(".")[2] in ("codec", "samples", "domain", "modality")
-            asks = node.attr in OWN_ATTRIBUTES and (is_of_data or node.attr not in SHARED_WORDS)
+            asks = (
+                node.attr in OWN_ATTRIBUTES
+                and (is_of_data or node.attr not in SHARED_WORDS)
+                and text != "dataclasses.fields"
+            )
         else:
             by_shape = (
                 "values.ndim",
@@ -121,13 +125,13 @@ def test_the_example_learns_how_many_petals_there_are_and_how_they_vary():
 
 
 def test_a_new_kind_resumes_and_is_sampled_and_scored_from_the_command_line(curves, capsys):
-    run, own = ("--data", "curves.Petals", "--steps", 4), ("runs/Petals", "--modality", "curves.Curves")
+    run, own = ("--data", "curves.Petals", "--steps", 4), ("runs/curves.Petals", "--modality", "curves.Curves")
     assert commands.train(*run, *interrupt(2)) == 130
     assert commands.train(*run, "--out", "whole") == commands.train(*run) == 0
-    assert commands.same_weights(Path("whole"), Path("runs/Petals"))
+    assert commands.same_weights(Path("whole"), Path("runs/curves.Petals"))
     printed = capsys.readouterr().out
-    assert printed.startswith("Petals: 5,000 closed curves of 64 points; preset points")
-    assert printed.endswith("mmdgen sample runs/Petals --modality curves.Curves\n")
+    assert printed.startswith("curves.Petals: 5,000 closed curves of 64 points; preset points")
+    assert printed.endswith("mmdgen sample runs/curves.Petals --modality curves.Curves\n")
     assert commands.train(*run, "--init", "whole", "--out", "further") == 0
     for name in ("a.svg", "a.npy", "a.png", "a.gif"):
         assert commands.mmdgen("sample", *own, "-n", 5, "--out", name) == 0
@@ -135,7 +139,7 @@ def test_a_new_kind_resumes_and_is_sampled_and_scored_from_the_command_line(curv
     assert np.load("a.npy").shape == (5, 64, 2)
     assert commands.mmdgen("eval", *own, "--data", "curves.Petals") == 0
     assert "sliced wasserstein" in capsys.readouterr().out
-    assert commands.mmdgen("sample", "runs/Petals") == 2
+    assert commands.mmdgen("sample", "runs/curves.Petals") == 2
     assert "--modality module.Class" in capsys.readouterr().err
 
 

@@ -17,7 +17,7 @@ from mmdgen.display import open_display
 from mmdgen.errors import Interrupted, TrainingError
 from mmdgen.files import as_command, is_private
 from mmdgen.formats import model_file
-from mmdgen.importing import is_ours
+from mmdgen.importing import import_path, is_ours
 from mmdgen.model import Model
 from mmdgen.resources import is_users_path
 from mmdgen.run import trainers
@@ -202,8 +202,8 @@ class _Run:
     def _closing_line(self, verdict: str) -> str:
         command, modality = ["mmdgen", "sample", str(self.folder.path)], type(self.data.domain.modality)
         if not model_file.is_built_in(self.module.ema_generator):
-            command += ["--generator", model_file.describe(self.module.model)["generator"]["class"]]
+            command += ["--generator", import_path(type(self.module.ema_generator))]
         if not is_ours(modality):
-            command += ["--modality", f"{modality.__module__}.{modality.__qualname__}"]
+            command += ["--modality", import_path(modality)]
         files = f"pictures are in {self.folder.samples} and the model is {self.folder.generator}"
         return f"{files}; {verdict}; sample it with: {as_command(*command)}"

@@ -12,6 +12,8 @@ from mmdgen.randomness import derive, seeded
 from mmdgen.training.feature_space import beside_conditions
 from mmdgen.training.real_batches import RealBatches
 
+_FEWEST_SAMPLES = 256
+
 
 @torch.no_grad()
 def measure(generator: nn.Module, batches: RealBatches, real: list[Tensor] | None, seed: int) -> dict[str, float]:
@@ -22,7 +24,7 @@ def measure(generator: nn.Module, batches: RealBatches, real: list[Tensor] | Non
     """
     data, device = batches.data, batches.features.device
     model, real = Model(generator, data.domain), real or batches.validation
-    count, size = max(len(real[0]), 256), min(512, max(4, 2**20 // math.prod(data.domain.shape)))
+    count, size = max(len(real[0]), _FEWEST_SAMPLES), min(512, max(4, 2**20 // math.prod(data.domain.shape)))
     held = data.condition_rows(data.validation_rows)  # each sample gets the condition of a real one
     given = None if held is None else torch.from_numpy(held)[torch.arange(count) % len(held)]
     with seeded(derive(seed, "monitor"), device), model.evaluating():

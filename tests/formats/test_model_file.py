@@ -23,36 +23,36 @@ from mmdgen.resources import shipped
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
-TABLE_MODEL = STORED / "v2/visits/generator.safetensors"
+CURRENT, OLDER = (STORED / version / "visits/generator.safetensors" for version in ("v4", "v2"))
 
 
-def stored_header():
-    with safetensors.safe_open(TABLE_MODEL, "pt") as file:
-        return json.loads(file.metadata()["mmdgen"])
+def stored_header(file=CURRENT):
+    with safetensors.safe_open(file, "pt") as opened:
+        return json.loads(opened.metadata()["mmdgen"])
 
 
-def with_header(text):
-    safetensors.torch.save_file(safetensors.torch.load_file(TABLE_MODEL), "m.safetensors", {"mmdgen": text})
+def with_header(text, file=CURRENT):
+    safetensors.torch.save_file(safetensors.torch.load_file(file), "m.safetensors", {"mmdgen": text})
     return "m.safetensors"
 
 
-def with_value(path, value):
-    header = part = stored_header()
+def with_value(path, value, file=CURRENT):
+    header = part = stored_header(file)
     for key in path[:-1]:
         part = part[key]
     part[path[-1]] = value
-    return with_header(json.dumps(header))
+    return with_header(json.dumps(header), file)
 
 
 @pytest.mark.parametrize(
     "path, value, cause",
     [
-        (("domain", "marginals", 2, "decimals"), 10**6, "decimals is past the limit"),
-        (("domain", "fields", 2, "levels"), [], "has no levels"),
-        (("domain", "fields", 2, "levels"), ["A"], "too few or many levels"),
-        (("domain", "fields", 3, "dtype"), "float99", "cannot have the dtype 'float99'"),
-        (("domain", "fields", 0, "levels"), ["x"], "lacks the levels of the classes"),
-        (("domain", "dtype"), "U5", "dtype"),
+        (("domain", "codec", "marginals", 2, "decimals"), 10**6, "decimals is past the limit"),
+        (("domain", "codec", "fields", 1, "levels"), [], "has no levels"),
+        (("domain", "codec", "fields", 1, "levels"), ["A"], "too few or many levels"),
+        (("domain", "codec", "fields", 3, "dtype"), "float99", "cannot have the dtype 'float99'"),
+        (("domain", "codec", "fields", 0, "levels"), ["x"], "lacks the levels of the classes"),
+        (("domain", "codec", "dtype"), "U5", "dtype"),
     ],
 )
 def test_a_models_header_with_a_wrong_value(path, value, cause):
@@ -74,12 +74,20 @@ def paths_in(value, path=()):
 
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    st.sampled_from([path for path in paths_in(stored_header()) if path and not isinstance(path[-1], int)]),
+    st.sampled_from(
+        [
+            (file, path)
+            for file in (CURRENT, OLDER)
+            for path in paths_in(stored_header(file))
+            if path and not isinstance(path[-1], int)
+        ]
+    ),
     st.sampled_from([None, -1, 0, 1.5, 10**400, True, "x", "", [], [[]], ["x"], [None], [-1], {}]),
 )
-def test_any_header_is_refused_or_samples(path, value):
+def test_any_header_is_refused_or_samples(place, value):
     try:
-        rows = load(with_value(path, value)).sample_table(20, seed=0)
+        model = load(with_value(place[1], value, place[0]))
+        rows = getattr(model, model.sampling_method)(20, seed=0)
     except InputError:
         return
     assert len(rows) == 20

@@ -28,6 +28,8 @@ COMMANDS = {
     "v2/pairs": "--data run/pairs.npz --out run",
     "v2/classes": "--data run/classes.zip --out run",  # whose UTF-8 names are not marked as such
     "v3/visits": "--data run/visits.csv --out run",
+    "v4/visits": "--data run/visits.csv --out run",
+    "v4/classes": "--data run/classes.zip --out run",
 }
 
 

@@ -1,9 +1,15 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
+import torch
+from support import reference as ref
 
+from mmdgen import heads
+from mmdgen.kernels import Gaussian
+from mmdgen.sums import dispatch, many_calls
 from mmdgen.sums.cpu import native
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -16,6 +22,23 @@ def test_compiled_code_is_loaded_by_the_engine_that_numba_uses(monkeypatch):
     monkeypatch.setattr(native, "_loaded", {})
     native.check()
     assert len(native._loaded) == 1
+
+
+def test_fourier_features_that_cannot_be_compiled_take_the_tiled_path(monkeypatch):
+    def fail(name, options):
+        raise RuntimeError("no waves today")
+
+    assert dispatch._compiler_works()
+    (x, y), head = ref.samples(3, 300, 300), heads.RandomFeatures(Gaussian(), 64)
+    torch.manual_seed(1)
+    expected = head(x, y).grad_at_particles()
+    monkeypatch.setattr(native, "_loaded", {})
+    monkeypatch.setattr(native, "_object_code", fail)
+    torch.manual_seed(1)
+    with many_calls(), warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        assert torch.equal(head(x, y).grad_at_particles(), expected)
+    assert ["no waves today" in str(each.message) for each in said] == [True]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
