@@ -1,20 +1,36 @@
 """The examples and the manual say what the code does."""
 
 import dataclasses
+import json
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from PIL import Image
 from support.commands import mmdgen
 from support.paths import ROOT
 
+from mmdgen import __all__ as public_names
+from mmdgen import mmd2
 from mmdgen.run.settings.schema import Settings, TrainerSettings
 
 pytestmark = pytest.mark.usefixtures("workdir")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("checkpoints/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.ipynb"
+
+
+def cells(kind):
+    return [cell for cell in json.loads(TUTORIAL.read_text(encoding="utf-8"))["cells"] if cell["cell_type"] == kind]
+
+
+def text_of(page):
+    if page == TUTORIAL:
+        return "\n".join("".join(cell["source"]) for cell in cells("markdown"))
+    return page.read_text(encoding="utf-8")
 
 
 def blocks(page, language):
@@ -45,13 +61,53 @@ def test_the_samples_shown_are_what_their_commands_give(name):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    for page in [*PAGES, TUTORIAL]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.MULTILINE)
+                headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
                 assert anchor in [heading.replace(" ", "-").replace("'", "") for heading in headings], (page, anchor)
+
+
+def test_the_tutorial_is_stored_without_outputs():
+    assert not any(cell["outputs"] or cell["execution_count"] for cell in cells("code"))
+
+
+def test_the_tutorial_runs_and_shows_what_its_text_says():
+    plt.switch_backend("Agg")
+    names = {"__name__": "tutorial"}
+    for cell in cells("code"):
+        exec(compile("".join(cell["source"]), f"{TUTORIAL.name}, {cell['id']}", "exec"), names)
+        plt.close("all")
+    made = SimpleNamespace(**names)
+
+    def strays(points):  # the share that is off the ring, whose radius is 2 with a deviation of 0.1
+        return ((points.norm(dim=1) - 2).abs() > 0.5).float().mean()
+
+    aside, middle, same = made.distances.values()
+    assert aside > 5 * middle > 25 * same
+    assert made.witness(made.x).mean() > 0 > made.witness(made.y).mean()
+
+    assert strays(made.x) > 0.5 > 0.2 > strays(made.plain) > 1.3 * strays(made.noisy)
+    assert strays(made.pulled) < strays(made.plain) / 5
+
+    first, *_, last = (mmd2(samples, made.y, made.kernel) for samples in made.snapshots.values())
+    assert last < middle / 2 < first
+
+    one_step, trained, held_out = (made.scores[name] for name in ("1 step", "400 steps", "held out"))
+    assert trained.mmd2 < one_step.mmd2 / 10
+    assert trained.auc < held_out.auc + 0.1 < one_step.auc
+    assert not made.after["copying"]["found"]
+
+    assert (made.new_flats.dtypes == made.flats.dtypes).all()
+    rates = (made.new_flats.rent / made.new_flats.area).groupby(made.new_flats.district).median()
+    assert rates.to_dict() == pytest.approx({"centre": 25, "suburb": 12}, rel=0.05)
+
+
+def test_every_public_name_is_in_the_api_reference():
+    listed = re.findall(r"^\.\. auto\w+:: mmdgen\.(\S+)", text_of(ROOT / "docs/api.md"), re.MULTILINE)
+    assert set(public_names) <= set(listed)
 
 
 def test_every_setting_is_described():
