@@ -119,9 +119,7 @@ class PhotoJudge(Judge):
         return cls(data, "vit_small_patch14_dinov2.lvd142m", 126 if min(data.domain.shape[1:]) >= 128 else 70)
 
     def forward(self, images: Tensor) -> Tensor:
-        if list(images.shape[2:]) != (
-            size := self.data.domain.shape[1:]
-        ):  # a larger model is judged at the data's size
+        if list(images.shape[2:]) != (size := self.data.domain.shape[1:]):  # a larger model is judged at this size
             images = nn.functional.interpolate(images, size, mode="bicubic", antialias=True).clamp(0, 1)
         return self.backbone.network(self.backbone.prepare(images))
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # it imports SciPy, which sampling should not wait for
 class Modality(abc.ABC):
     """A kind of data. A subclass sets ``name`` and ``codec``, writes `plot`, and overrides whatever else differs.
 
-    To train on it, have a data module load ``Samples(values, modality=...)``. ``examples/curves.py`` is a whole one.
+    To train on it, have a data module load ``Samples(values, modality=...)``. ``examples/curves.py`` is a complete example.
 
     Attributes:
         name: The kind in the plural, such as ``curves``. A model's file stores it.
@@ -35,7 +35,7 @@ class Modality(abc.ABC):
         model: The class of its trained models, if they need more methods than `Model` has.
         settings: Settings that a new run lays over its `preset`, in the form of a config file.
         own_options: The `DataOptions` that decide how this kind is read, such as ``size``. Other kinds refuse them.
-        heads: Which file in ``configs/heads`` says what ``--head NAME`` means.
+        heads: The file in ``configs/heads`` that defines the short names of ``--head``, such as ``exact``.
         sample_count: How many samples a picture shows, and ``mmdgen sample`` writes, by default.
         sample_file: Where ``mmdgen sample`` writes by default.
         validation_rows: The most held-out rows that a progress report compares samples with.
@@ -98,7 +98,7 @@ class Modality(abc.ABC):
         return "points"
 
     def check_trainable(self, samples: Samples, model: Codec) -> None:  # noqa: B027
-        """Raise an `InputError` if the samples hold something that a trained ``model`` has no room to learn."""
+        """Raise an `InputError` if the samples have something, such as a new column, that a trained ``model`` lacks."""
 
     def resized(self, model: Model, size: int) -> Model:
         """Return a model to train further, enlarged to the setting ``size``."""
@@ -106,10 +106,10 @@ class Modality(abc.ABC):
 
     def copy_finder(self, data: Dataset) -> "CopyFinder":
         """Return the object that judges whether a model copies ``data``."""
-        from mmdgen.metrics.copies import CopyFinder
+        from mmdgen.metrics.chance import RowCopyFinder
         from mmdgen.metrics.nearest import NearestReal
 
-        return CopyFinder(NearestReal(data))
+        return RowCopyFinder(NearestReal(data))
 
     # Showing and scoring
 

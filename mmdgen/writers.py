@@ -53,7 +53,12 @@ class Order:
 
 
 class Writer(NamedTuple):
-    """A function that writes an `Order` to a path, and the most samples that it takes."""
+    """One file format of ``mmdgen sample``.
+
+    Args:
+        write: Writes an `Order` to a path.
+        most: The most samples that one file may hold.
+    """
 
     write: Callable[[Order, Path], object]
     most: float = math.inf

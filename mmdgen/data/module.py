@@ -70,7 +70,7 @@ class DataModule(lightning.LightningDataModule):
         return self.prepared().rows(index)
 
     def prepared(self, trained: Domain | None = None, resuming: bool = False) -> Dataset:
-        """Return the data set under this module's options. `mmdgen.dataset.preparing.prepare` has the arguments."""
+        """Return the data set under this module's options. `mmdgen.dataset.prepare` has the arguments."""
         return self._own_dataset if trained is None else self.prepared_with(self.data_options(), trained, resuming)
 
     def prepared_with(self, options: DataOptions, trained: Domain | None = None, resuming: bool = False) -> Dataset:
@@ -96,7 +96,7 @@ class DataModule(lightning.LightningDataModule):
         return {key: value for key, value in values.items() if key in self._given or value != getattr(DataOptions, key)}
 
     def data_options(self, settings: DataOptions | None = None) -> DataOptions:
-        """Return this module's options; or a run's ``settings``, with what this module says about reading its data."""
+        """Return this module's options. Given a run's ``settings``, return those with its options for reading."""
         if settings is None:
             return DataOptions(**self.given_settings(), **self._reading)
         own = {key: value for key, value in self._reading.items() if getattr(settings, key) is None}

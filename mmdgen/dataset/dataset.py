@@ -15,7 +15,7 @@ from mmdgen.samples import Samples
 
 @dataclass(frozen=True)
 class Dataset:
-    """A data set that is ready to train on. `mmdgen.dataset.preparing.prepare` makes one."""
+    """A data set that is ready to train on. `mmdgen.dataset.prepare` makes one."""
 
     samples: Samples
     domain: Domain

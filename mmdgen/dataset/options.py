@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """Each field is also a setting of a run.
+    """How a data set is read, split and batched. Each field is also a setting of a run.
 
     Args:
         real_batch_size: Real samples in a step, over all devices together.

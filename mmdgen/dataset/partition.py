@@ -42,7 +42,7 @@ class Partition:
 
     @property
     def validation(self) -> np.ndarray:
-        """The rows that progress is measured on: the held-out ones, or the training rows if under two are held out."""
+        """The held-out rows, on which progress is measured, or the training rows if under two are held out."""
         return self.held_out if len(self.held_out) >= 2 else self.train
 
 

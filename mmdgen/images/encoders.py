@@ -99,7 +99,7 @@ class Timm(Encoder):
             (``spread``), a group for each cell of a grid (``cells``), and a block of all its ``positions``.
         grid: Cells a side, or as many as a stage has positions if that is fewer.
         weights: A local file, in place of the Hugging Face hub.
-        emphasis: The weight of each of its blocks in the loss. Stages of equal width, as in a transformer, share one.
+        emphasis: The loss weight of each of its blocks. Stages of equal width, as in a transformer, form one block.
     """
 
     standardise = True  # a few coordinates of such networks are far larger than the rest

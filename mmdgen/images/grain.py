@@ -19,7 +19,7 @@ _REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
 class GrainNet(Generator):
     """A generator of photographs of any size, with per-pixel normalisation and a map of noise at each scale.
 
-    The noise gives texture its randomness, so the code can spend itself on content. Both travel in
+    The noise supplies random texture, so that the code need only decide the content. Both are in
     the latent vector, the code first, so the generator is a function of its inputs alone.
 
     Args:

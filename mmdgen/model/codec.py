@@ -29,11 +29,11 @@ class Codec(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def fit(cls, samples: Samples) -> Self:
-        """Return the codec for a data set. Its ``classes`` are empty unless the generator is conditional on them."""
+        """Return the codec for a data set. ``samples.classes`` is empty unless the generator takes a class."""
 
     @abc.abstractmethod
     def encode(self, values: np.ndarray) -> Tensor:
-        """Convert rows of `Samples.values` to float32 ``(n, *shape)``, best of a size near 1."""
+        """Convert rows of `Samples.values` to float32 ``(n, *shape)``. Values of order 1 train best."""
 
     @abc.abstractmethod
     def decode(self, output: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class Codec(abc.ABC):
 
     def describe(self) -> str:
         """Name the samples in the plural, as in ``grey images of 28x28``."""
-        return f"samples of shape {self.sample_shape}"
+        return f"samples of shape {self.sample_shape}" if self.sample_shape else "numbers"
 
     def facts(self) -> dict[str, list]:
         """Return lists that the model card should show, by their titles."""
@@ -80,7 +80,7 @@ class Codec(abc.ABC):
         """Return the codec adjusted to a trained generator, which happens whenever a model is shown or saved.
 
         Args:
-            draw: Returns so many of the generator's outputs, the same ones at every call.
+            draw: Given a count, returns that many of the generator's outputs, the same at every call.
             rough: Whether speed matters more than accuracy, as it does for a progress report.
         """
         return self

@@ -84,7 +84,7 @@ class FlowModule(lightning.LightningModule):
 
     @property
     def real(self) -> RealBatches:
-        """The real side of training: the data set with its clusters, its batches and their features."""
+        """The training data, with its clusters, its batches and their cached features."""
         if self._real is None:
             raise InputError("give the trainer the data module itself, not its loader.")
         return self._real
@@ -96,13 +96,13 @@ class FlowModule(lightning.LightningModule):
 
     @property
     def model(self) -> Model:
-        """The moving average of the generator, ready to sample in the data's units."""
+        """The generator with its EMA weights, as a `Model` that samples in the data's units."""
         if not self._model:
             self._model.append(self.model_of(self.ema_generator))
         return self._model[0]
 
     def model_of(self, generator: nn.Module, rough: bool = False) -> Model:
-        """Return any ``generator`` for this module's data as a model. `Codec.matched_to` explains ``rough``."""
+        """Wrap a ``generator`` as a `Model` with this module's domain. If ``rough``, match its codec less exactly."""
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = self.domain.modality.model(generator, self.domain, sorted(self.trained_on))
@@ -116,7 +116,7 @@ class FlowModule(lightning.LightningModule):
         model_file.save(self.model, path, half)
 
     def measure(self, real: list[Tensor] | None = None) -> dict[str, float]:
-        """Return the ``mmd2`` and the ``spread`` of `model` against ``real`` features, or else the held-out rows'."""
+        """Return the ``mmd2`` and ``spread`` of the EMA generator, against ``real`` features or the held-out rows'."""
         return validation.measure(self.ema_generator, self.real, real, self.options.seed)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:

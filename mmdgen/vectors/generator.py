@@ -13,7 +13,7 @@ class MLP(Generator):
     Args:
         shape: The shape of a sample, or its number of columns.
         num_classes: How many labels it takes (classes or clusters); 0 for none.
-        latent_dim: The width of the input: by default, the number of columns, from 2 to 128. More blurs the modes.
+        latent_dim: The width of the input: by default, the number of columns, from 2 to 128. A wider one blurs modes.
         width: Units in each hidden layer.
         depth: The number of hidden layers.
     """

@@ -33,9 +33,9 @@ class Vectors(Modality):
         return "points" if samples.shape[0] <= _FEW_COLUMNS else "tables"
 
     def copy_finder(self, data: Dataset) -> "CopyFinder":
-        from mmdgen.vectors.copies import RowCopyFinder
+        from mmdgen.vectors.copies import copy_finder
 
-        return RowCopyFinder(data)
+        return copy_finder(data)
 
     def plot(self, samples: Tensor, real: Tensor | None = None) -> Image.Image:
         from mmdgen.vectors.plots import point_plot
