@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # it imports SciPy, which sampling should not wait for
 class Modality(abc.ABC):
     """A kind of data. A subclass sets ``name`` and ``codec``, writes `plot`, and overrides whatever else differs.
 
-    To train on it, have a data module load ``Samples(values, modality=...)``. ``examples/curves.py`` is a complete example.
+    To train on it, have a data module load ``Samples(values, modality=...)``, as ``examples/curves.py`` does.
 
     Attributes:
         name: The kind in the plural, such as ``curves``. A model's file stores it.
