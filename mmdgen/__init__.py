@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mmdgen import data, heads, kernels, nets, schedules, testing, training
+    from mmdgen.conditional import ConditionalFlow
     from mmdgen.discrepancy import mmd2
-    from mmdgen.errors import InputError, Interrupted, TrainingError
+    from mmdgen.errors import ConditionWarning, InputError, Interrupted, TrainingError
     from mmdgen.flow import NoisyFlow
     from mmdgen.formats.model_file import load
     from mmdgen.modality import Modality
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
     from mmdgen.two_sample import two_sample_test
 
 __version__ = "0.3.0"
-__all__ = ["Codec", "InputError", "Interrupted", "Modality", "NoisyFlow", "TrainingError"]
+__all__ = ["Codec", "ConditionalFlow", "Modality", "NoisyFlow"]
+__all__ += ["ConditionWarning", "InputError", "Interrupted", "TrainingError"]
 __all__ += ["evaluate", "load", "mmd2", "train", "two_sample_test"]
 __all__ += ["data", "heads", "kernels", "nets", "schedules", "testing", "training"]
 
 _HOMES = {
-    **dict.fromkeys(["InputError", "Interrupted", "TrainingError"], "errors"),
+    **dict.fromkeys(["ConditionWarning", "InputError", "Interrupted", "TrainingError"], "errors"),
     "Codec": "model",
+    "ConditionalFlow": "conditional",
     "Modality": "modality",
     "NoisyFlow": "flow",
     "evaluate": "run.evaluate",

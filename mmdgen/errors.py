@@ -25,6 +25,10 @@ class TrainingError(RuntimeError):
     """A run cannot go on. The message says what to try."""
 
 
+class ConditionWarning(UserWarning):
+    """A condition lies so far outside the training data that its samples cannot be trusted."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped a run. The same call resumes it.
 

@@ -1,6 +1,6 @@
 """The noisy MMD gradient flow: the update of particles, and the loss that trains a generator with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 import torch
@@ -121,11 +121,14 @@ class NoisyFlow(nn.Module):
             loss = squares.sum() / squares.shape[:-1].numel()
             if not any(isinstance(w, Tensor) and w.requires_grad for w in weights.values()):
                 return loss
-            # The gradient of MMD² by the weights is twice that of `_gap` with the witness held fixed.
-            with torch.no_grad():
-                witness = self.head(x, y, **weights)
-            slope = 2 * self.step_size * _gap(witness, x, y, weights)
+            slope = 2 * self.step_size * self.gap(x, y, **weights)  # with the witness held fixed, it has half of MMD²'s
             return loss + (slope - slope.detach())
+
+    def gap(self, x: Tensor, y: Tensor, **weights: Tensor | None) -> Tensor:
+        """The witness's mean over ``x`` less its mean over ``y``, which is the MMD². Only weights get a gradient."""
+        with torch.no_grad():
+            witness = self.head(x, y, **weights)
+        return witness_gap(witness, x, y, weights)
 
     def _observe(self, x: Tensor, y: Tensor, labels: Tensor | None = None) -> None:
         if self.head.has_state:
@@ -137,7 +140,7 @@ class NoisyFlow(nn.Module):
         @torch.no_grad()
         def probe(beta: float) -> float:
             witness = self.head(x, y, **weights)
-            energy = _gap(witness, x, y, weights) / 2
+            energy = witness_gap(witness, x, y, weights) / 2
             force = witness.grad_at_particles(beta * torch.randn_like(witness.particles))
             power = _mean(force.square().sum(-1), weights.get("x_weights"))
             return (power / energy).item() if energy > 0 else 0.0
@@ -146,7 +149,7 @@ class NoisyFlow(nn.Module):
         return self.noise(self.calls - 1, total, probe)
 
 
-def _gap(witness: Witness, x: Tensor, y: Tensor, weights: dict[str, Tensor | None]) -> Tensor:
+def witness_gap(witness: Witness, x: Tensor, y: Tensor, weights: Mapping[str, Tensor | None]) -> Tensor:
     """The witness's mean over ``x`` less its mean over ``y``, with a gradient by the weights alone."""
     with torch.no_grad():
         at_x, at_y = witness(x), witness(y)

@@ -44,6 +44,7 @@ class Modality(abc.ABC):
         trial_samples: Samples drawn with each label of a model that is trained further, to find the rows like them.
         suits_16_bits: Whether 16-bit floats are fine enough, for the feature cache and for training on a GPU.
         fills_memory: Whether a step can fill a GPU, so that the batch and the feature cache must be fitted to it.
+        unpaired_weight: With conditions, the weight of a further loss that compares whole batches without them.
     """
 
     name: ClassVar[str]
@@ -55,6 +56,7 @@ class Modality(abc.ABC):
     sample_count, sample_file = 64, "samples.png"
     validation_rows, chunk_rows, scale_numbers, trial_samples = 2000, 8192, 2**21, 512
     suits_16_bits = fills_memory = False
+    unpaired_weight = 0.0
 
     # Reading
 

@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from mmdgen import privacy
+from mmdgen.condition_cells import comparable
 from mmdgen.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,12 +30,13 @@ class Samples:
         held_out: How many of the last rows are a test split. With 0, a run picks its own held-out rows.
         notes: Lines to show the user, such as which files were left out.
         name: What error messages call the data.
-        conditions: Numbers ``(n,)`` or ``(n, k)`` that each sample depends on, for a conditional model.
+        conditions: What each sample depends on: numbers ``(n,)`` or ``(n, k)``, or a DataFrame.
         records: A number for each row, shared by rows that count as one for privacy: duplicates, or the rows of one
             person. By default, duplicates are looked for.
         modality: The kind of data, if it is one of your own. By default, the shape says points or images.
         changes: What reading did to the samples, such as ``12 resized``, for a run's first line of output.
         source_digest: A hash of the whole source, if ``values`` leave some of it out. A run that resumes compares it.
+        row_names: The path of each sample's file within its folder, if it has one. Conditions are matched by it.
     """
 
     values: np.ndarray
@@ -43,11 +45,12 @@ class Samples:
     held_out: int = 0
     notes: list[str] = field(default_factory=list)
     name: str = "the data"
-    conditions: np.ndarray | None = None
+    conditions: Any = None
     records: np.ndarray | None = None
     modality: "Modality | None" = None
     changes: str = ""
     source_digest: str = ""
+    row_names: list[str] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,30 +58,36 @@ class Samples:
         return self.values.shape[1:] or (1,)
 
     def checked(self) -> Self:
-        """Return the samples with named classes and float64 conditions ``(n, k)``, or raise an `InputError`."""
-        values, labels, classes, conditions = self.values, self.labels, self.classes, self.conditions
+        """Return the samples with named classes and checked conditions, or raise an `InputError`."""
+        values, labels, classes = self.values, self.labels, self.classes
         check_values(values, self.name)
         require_variety(values)
-        if conditions is not None:
-            check_values(conditions := np.asarray(conditions), "the array of conditions")
-            if len(conditions) != len(values) or conditions.ndim > 2:
-                raise InputError(
-                    f"conditions must be a number or a vector for each of {len(values)} rows, not {conditions.shape}."
-                )
-            conditions = conditions.reshape(len(values), -1).astype(np.float64)
         if labels is not None:
             labels = np.asarray(labels)
             if labels.shape != (len(values),) or labels.dtype.kind not in "iu" or labels.min() < 0:
                 raise InputError(f"labels must be {len(values)} class numbers, one for each row.")
             classes = classes or [str(number) for number in range(labels.max() + 1)]
-        return replace(self, labels=labels, classes=classes, conditions=conditions)
+        return replace(self, labels=labels, classes=classes).with_conditions(self.conditions)
+
+    def with_conditions(self, conditions: Any) -> Self:
+        """Return the samples with these conditions, after checking them. An array becomes float64 ``(n, k)``."""
+        if conditions is None:
+            return replace(self, conditions=None)
+        if not (is_table := hasattr(conditions, "columns")):
+            check_values(conditions := np.asarray(conditions), "the array of conditions")
+        if len(conditions) != (count := len(self.values)) or conditions.ndim > 2:
+            raise InputError(
+                f"conditions must be a number or a vector for each of {count} rows, not {conditions.shape}."
+            )
+        return replace(self, conditions=conditions if is_table else conditions.reshape(count, -1).astype(np.float64))
 
     def with_records(self) -> Self:
         """Return the samples with ``records`` filled in, by looking for equal rows, unless they were given."""
         if self.records is not None:
             return self
         points = self.values.reshape(len(self.values), -1)
-        beside = [part for part in (self.labels, self.conditions) if part is not None]
+        beside = [] if self.labels is None else [self.labels]
+        beside += [] if self.conditions is None else [comparable(self.conditions)]
         keys = row_keys(np.column_stack([*np.divmod(row_keys(points), 2**32), *beside]))
         compared = np.column_stack([points[:, :_COMPARED_COLUMNS], *beside])
         return replace(self, records=privacy.find_records(compared, keys))
@@ -104,7 +113,10 @@ class Samples:
         if with_labels and self.labels is not None:
             digest.update(repr(self.classes).encode() + self.labels.astype(np.int64).tobytes())
         if with_labels and self.conditions is not None:
-            digest.update(self.conditions.tobytes())
+            digest.update(comparable(self.conditions).tobytes())
+            if hasattr(table := self.conditions, "columns"):
+                texts = table.select_dtypes(exclude=["number", "datetime", "datetimetz", "timedelta"])
+                digest.update(repr([list(table), [list(map(str, texts[name].unique())) for name in texts]]).encode())
         return digest.hexdigest()
 
 

@@ -4,21 +4,22 @@ import argparse
 import json
 
 from mmdgen.cli.sample import open_model
+from mmdgen.metrics import calibration
 from mmdgen.metrics.copies import what_would_show
+from mmdgen.metrics.report import ScoreRow
 from mmdgen.run.evaluate import evaluate
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {key: getattr(args, key) for key in ("n", "seed", "network", "weights", "cache_dir", "device")}
+    options = {
+        key: getattr(args, key) for key in ("n", "seed", "network", "weights", "cache_dir", "device", "conditions")
+    }
     scores = evaluate(model := open_model(args), args.data, **options)
     if args.json:
         print(json.dumps(scores, indent=2))
         return
     rows, generated, held_out = model.domain.modality.score_rows(scores), scores["generated"], scores["held_out"]
-    width = max(len(label) for label, ours, _ in rows if ours is not None)
-    print(f"{'':<{width}}{'generated':>12}{'held-out real':>16}")
-    for label, ours, theirs in rows:
-        print(label if ours is None else f"{label:<{width}}{_shown(ours):>12}{_shown(theirs):>16}")
+    _print_table(rows, "held-out real")
     print(f"Each is compared with {scores['references']:,} training samples.")
     if held_out and generated["samples"] != held_out["samples"]:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")
@@ -26,6 +27,17 @@ def run(args: argparse.Namespace) -> None:
     where = f", above all in {', '.join(map(repr, copying['classes']))}" if copying["classes"] else ""
     clean = f"No copying was found; {what_would_show(copying['visible_rate'])}."
     print(f"The model COPIES the data{where}." if copying["found"] else clean)
+    if pairs := scores.get("conditional"):
+        print(f"\nGiven each sample's {'condition' if model.domain.conditions.width else 'class'}:")
+        _print_table(calibration.score_rows(pairs), "linear model")
+        print(f"{calibration.in_words(pairs['generated'], pairs['pairs'])}.")
+
+
+def _print_table(rows: list[ScoreRow], beside: str) -> None:
+    width = max(len(label) for label, ours, _ in rows if ours is not None)
+    print(f"{'':<{width}}{'generated':>12}{beside:>16}")
+    for label, ours, theirs in rows:
+        print(label if ours is None else f"{label:<{width}}{_shown(ours):>12}{_shown(theirs):>16}")
 
 
 def _shown(score: float | None) -> str:

@@ -15,6 +15,7 @@ _SOURCE = "a data set's name, a folder or .zip of images, an array (.npy, .npz, 
 _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
   --label_column NAME       one class for each value in a column of a table
+  --conditions FILE         a table or a .npy with what each sample depends on
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, learned, or a class path
   --head.kernel my.Kernel   a class in a file in the working directory
   --init MODEL              train a model further
@@ -48,19 +49,24 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("--dry-run", action="store_true", help="print the resolved settings and stop")
 
     sample = command("sample", "draw samples from a model")
-    sample.add_argument("-n", type=int, help="how many (default: 64 images or 2,000 points)")
+    sample.add_argument(
+        "-n", type=int, help="how many (default: 64 images or 2,000 points; or 1 for each condition in a file)"
+    )
     sample.add_argument(
         "--out",
         help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv or .parquet (default: samples.png or .csv)",
     )
     sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
-    sample.add_argument("--condition", type=float, nargs="+", metavar="X", help="for a model that was trained on pairs")
+    sample.add_argument(
+        "--condition", nargs="+", metavar="X", help="values, or name=value, or a file with a condition in each row"
+    )
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
     sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")
     sample.add_argument("--truncation", type=float, default=1.0, help="below 1, cleaner and less varied (try 0.7)")
 
     evaluate = command("eval", "score a model, beside what held-out real data scores")
     evaluate.add_argument("--data", metavar="SOURCE", required=True, help=_SOURCE)
+    evaluate.add_argument("--conditions", metavar="FILE", help="a table or a .npy with the condition of each sample")
     evaluate.add_argument("-n", type=int, help="samples to score (default: as many as are held out, up to 2,000)")
     evaluate.add_argument(
         "--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)"

@@ -1,16 +1,22 @@
 """``mmdgen sample``."""
 
 import argparse
+import sys
+import warnings
+from pathlib import Path
 
+import numpy as np
 from torch import nn
 
 from mmdgen.devices import choose_device
-from mmdgen.errors import counted
+from mmdgen.errors import ConditionWarning, counted, printable, require_positive
 from mmdgen.formats.model_file import load
 from mmdgen.formats.sample_files import write_samples
 from mmdgen.importing import import_class
 from mmdgen.modality import Modality
 from mmdgen.model import Model
+
+_CONDITION_FILES = (".csv", ".tsv", ".parquet", ".npy")
 
 
 def open_model(args: argparse.Namespace) -> Model:
@@ -20,10 +26,23 @@ def open_model(args: argparse.Namespace) -> Model:
 
 
 def run(args: argparse.Namespace) -> None:
-    device = choose_device(args.device)
-    options = {"seed": args.seed, "label": args.label, "truncation": args.truncation, "condition": args.condition}
-    model = open_model(args).to(device)
+    model = open_model(args).to(choose_device(args.device))
     out = model.domain.modality.sample_file if args.out is None else args.out
-    n = model.domain.modality.sample_count if args.n is None else args.n
-    write_samples(model, out, n, args.overwrite, **options)
-    print(f"wrote {counted(n, 'sample')} to {out}")
+    n, condition, note = model.domain.modality.sample_count if args.n is None else args.n, args.condition, ""
+    columns = model.domain.conditions.columns
+    if condition and len(condition) == 1 and Path(condition[0]).suffix.lower() in _CONDITION_FILES:
+        from mmdgen.data.conditions import read_conditions
+
+        table, each = read_conditions(condition[0], {str(c.name) for c in columns}), 1 if args.n is None else args.n
+        require_positive(n=each)
+        table = table if table.ndim == 2 else table.reshape(-1, 1 if len(columns) == 1 else table.size)
+        condition, n = table.take(np.arange(len(table)).repeat(each), axis=0), len(table) * each
+        note = f" ({each:,} for each of {counted(len(table), 'condition')} in turn)"
+    elif condition and columns and columns[0].name is not None and all("=" in word for word in condition):
+        condition = {name: value or None for name, _, value in (word.partition("=") for word in condition)}
+    options = {"seed": args.seed, "label": args.label, "truncation": args.truncation, "condition": condition}
+    with warnings.catch_warnings(record=True, action="always", category=ConditionWarning) as caught:
+        write_samples(model, out, n, args.overwrite, **options)
+    for message in dict.fromkeys(str(each.message) for each in caught):
+        print(f"warning: {printable(message)}", file=sys.stderr)
+    print(f"wrote {counted(n, 'sample')} to {out}{note}")

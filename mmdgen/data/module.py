@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmdgen.data.conditions import attach_conditions
 from mmdgen.dataset import DataOptions, Dataset, prepare
 from mmdgen.modalities import modality_of
 from mmdgen.modality import Modality
@@ -85,9 +86,10 @@ class DataModule(lightning.LightningDataModule):
             as_version_2: Read the source as version 0.2 did, for a run that it began.
         """
         modality = self.data_modality()
-        request = [*options.for_reading(modality), model, as_version_2]
+        request = [*options.for_reading(modality), options.conditions, model, as_version_2]
         if self._last_read is None or self._last_read[0] != request:
-            self._last_read = request, modality.conform(self._read(options, model, as_version_2), options, model)
+            samples = modality.conform(self._read(options, model, as_version_2), options, model)
+            self._last_read = request, attach_conditions(samples, options.conditions) if options.conditions else samples
         return self._last_read[1]
 
     def given_settings(self) -> dict[str, Any]:
@@ -111,9 +113,11 @@ class DataModule(lightning.LightningDataModule):
         """Return a short name, for the run folder and for messages."""
         return type(self).__name__
 
-    def default_preset(self, device: torch.device) -> str:
+    def default_preset(self, device: torch.device, options: DataOptions) -> str:
         """Return the preset of a new run on this data, after reading as little of it as possible."""
-        return self.data_modality().preset(self._read(self.data_options(), None, False), device)
+        samples = self.read_samples(options) if options.conditions else self._read(self.data_options(), None, False)
+        samples = samples.with_conditions(None) if options.conditional is False else samples
+        return self.data_modality().preset(samples, device)
 
     def train_dataloader(self) -> "Turns":
         return Turns(max(100, math.ceil(len(self.prepared().partition.train) / self.data_options().real_batch_size)))

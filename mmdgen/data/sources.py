@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmdgen.data import array_files
 from mmdgen.data.array_files import are_conditions, as_array, detach_from_file, read_arrays
+from mmdgen.data.conditions import attach_conditions, is_table, require_clear_classes
 from mmdgen.data.module import DataModule
 from mmdgen.dataset import DataOptions
 from mmdgen.errors import InputError
@@ -65,9 +66,9 @@ class ArrayDataModule(_SizedDataModule):
 
     Args:
         data: Points or images, in any form that `Samples` takes. A file may hold labels too.
-        labels: A class name or number for each row. Fractions and vectors are taken as ``conditions``.
+        labels: A class name or number for each row. Fractions, vectors and tables are taken as ``conditions``.
         size: For images, as in `ImageDataModule`; and so are ``fallback_size`` and ``cache_dir``.
-        conditions: Numbers ``(n,)`` or ``(n, k)`` that each row depends on.
+        conditions: What each row depends on: an array ``(n,)`` or ``(n, k)``, a DataFrame, or a file of either.
     """
 
     def __init__(
@@ -89,14 +90,14 @@ class ArrayDataModule(_SizedDataModule):
         else:
             values, labels, name = as_array(self.data), None, "the array"
         values = detach_from_file(values, self.cache)
-        labels = labels if self.labels is None else as_array(self.labels)
-        conditions = None if self.given_conditions is None else as_array(self.given_conditions)
-        if labels is not None and conditions is None and are_conditions(labels):
+        labels, conditions = labels if self.labels is None else self.labels, self.given_conditions
+        if labels is not None and conditions is None and (is_table(labels) or are_conditions(as_array(labels))):
             labels, conditions = None, labels
-        if labels is None:
-            return Samples(values, name=name, conditions=conditions)
-        classes, numbers = np.unique(labels.ravel(), return_inverse=True)
-        return Samples(values, numbers, [str(label) for label in classes], name=name, conditions=conditions)
+        samples = Samples(values, name=name)
+        if labels is not None:
+            classes, numbers = np.unique(as_array(labels).ravel(), return_inverse=True)
+            samples = Samples(values, numbers, [str(label) for label in classes], name=name)
+        return samples if conditions is None else attach_conditions(samples, conditions)
 
     def data_name(self) -> str:
         if isinstance(self.data, str | Path):
@@ -135,7 +136,7 @@ class ImageDataModule(_SizedDataModule):
     def data_name(self) -> str:
         return path_name(self.source)
 
-    def default_preset(self, device: torch.device) -> str:
+    def default_preset(self, device: torch.device, options: DataOptions) -> str:
         has_colour = self._images.has_colour()
         return preset_for(self.load().shape[0] > 1 if has_colour is None else has_colour, device)
 
@@ -154,13 +155,18 @@ class TableDataModule(DataModule):
 
     Args:
         label_column: The column whose values are the classes of a conditional generator.
+        conditions: What each row depends on, as for `ArrayDataModule`.
     """
 
     def __init__(
-        self, table: "pd.DataFrame | str | os.PathLike", label_column: str | None = None, **options: Any
+        self,
+        table: "pd.DataFrame | str | os.PathLike",
+        label_column: str | None = None,
+        conditions: Any = None,
+        **options: Any,
     ) -> None:
         super().__init__(**{"conditional": True} | options if label_column is not None else options)
-        self.table, self._reading = table, {"label_column": label_column}
+        self.table, self.given_conditions, self._reading = table, conditions, {"label_column": label_column}
 
     def load(self) -> Samples:
         return self.read_samples(self.data_options())
@@ -171,16 +177,18 @@ class TableDataModule(DataModule):
     def data_name(self) -> str:
         if isinstance(self.table, str | os.PathLike):
             return path_name(self.table)
-        whole = self.load().fingerprint(with_labels=False) + self.load().source_digest
+        whole = self.load().fingerprint(with_labels=self.given_conditions is not None) + self.load().source_digest
         return f"table-{hashlib.sha256(whole.encode()).hexdigest()[:6]}"
 
-    def default_preset(self, device: torch.device) -> str:
-        return "tables"
+    def default_preset(self, device: torch.device, options: DataOptions) -> str:
+        has_conditions = options.conditions is not None or self.given_conditions is not None
+        return "conditions" if has_conditions and options.conditional is not False else "tables"
 
     def _read(self, options: DataOptions, model: Codec | None, as_version_2: bool) -> Samples:
         from mmdgen.tables.source import read_samples
 
-        return self.data_modality().check(read_samples(self.table, options.label_column, model))
+        samples = self.data_modality().check(read_samples(self.table, options.label_column, model))
+        return samples if self.given_conditions is None else attach_conditions(samples, self.given_conditions)
 
 
 def open_source(source: Source, seed: int | None = None, cache_dir: str | Path | None = None) -> DataModule:
@@ -190,6 +198,10 @@ def open_source(source: Source, seed: int | None = None, cache_dir: str | Path |
     if isinstance(source, np.ndarray | Tensor):
         return ArrayDataModule(source, seed=seed)
     if isinstance(source, tuple) and len(source) == 2:
+        if is_table(source[0]):
+            return TableDataModule(source[0], conditions=source[1], seed=seed)
+        if not is_table(source[1]):
+            require_clear_classes(as_array(source[1]))
         return ArrayDataModule(*source, conditional=True, seed=seed)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
         return TableDataModule(source, seed=seed)

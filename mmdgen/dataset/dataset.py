@@ -1,5 +1,6 @@
 """`Dataset`: samples with their codec and their split, which is all that training and scoring read."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -34,10 +35,13 @@ class Dataset:
         """Yield the same as `rows`, ``size`` rows at a time."""
         return (self.rows(index[start : start + size]) for start in range(0, len(index), size))
 
-    def condition_rows(self, index: np.ndarray) -> np.ndarray | None:
-        """Return the conditions of some rows, in the data's units, if there are any."""
-        conditions = self.samples.conditions
-        return None if conditions is None else conditions[index % len(conditions)]
+    def condition_rows(self, index: np.ndarray) -> Tensor | None:
+        """Return the conditions of some rows, as the numbers of `Conditions.read`, if there are any."""
+        return None if self._conditions is None else self._conditions[index % len(self._conditions)]
+
+    @functools.cached_property
+    def _conditions(self) -> Tensor | None:
+        return self.domain.conditions.read(self.samples.conditions, len(self.samples.values), strict=False)
 
     def class_numbers(self, index: np.ndarray) -> np.ndarray:
         """Return the class of each of some rows if the generator is conditional on classes, and otherwise zeros."""
@@ -73,7 +77,7 @@ class Dataset:
         details = {
             f" ({samples.changes})": samples.changes,
             f" in {len(domain.classes)} classes": domain.classes,
-            f", given {counted(domain.conditions.width, 'number')}": domain.conditions.width,
+            f", given {counted(len(domain.conditions.columns), 'condition')}": domain.conditions.width,
             ", and their mirror images": self.has_mirror_images,
         }
         return f"{count:,} {domain.codec.describe()}" + "".join(text for text, applies in details.items() if applies)

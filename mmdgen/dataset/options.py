@@ -18,7 +18,7 @@ class DataOptions:
         real_batch_size: Real samples in a step, over all devices together.
         seed: With the step's number, it decides each batch.
         conditional: Train a generator that takes a class. By default, only when training a model further that has
-            as many classes as the data. False also ignores continuous conditions.
+            as many classes as the data. False also ignores conditions.
         clusters: Split the data into at most this many clusters, shared evenly among the classes.
         problems_per_step: How many classes or clusters a step takes, at random. Each is a two-sample problem.
         smallest_class: Leave out any class with fewer different samples, as a generator could only copy it.
@@ -26,6 +26,7 @@ class DataOptions:
         size: Resize and centre-crop images to this many pixels square.
         fallback_size: Without a ``size``, the side of images that are large or differ in size. None keeps any size.
         label_column: The column of a table that holds the classes.
+        conditions: A file with a row for each sample, which holds what the sample depends on.
     """
 
     real_batch_size: int = field(default=256, metadata=MAY_CHANGE)
@@ -38,6 +39,7 @@ class DataOptions:
     size: int | None = None
     fallback_size: int | None = None
     label_column: str | None = None
+    conditions: str | None = field(default=None, metadata=MAY_CHANGE)
 
     def __post_init__(self) -> None:
         require_positive(

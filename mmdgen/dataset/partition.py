@@ -52,6 +52,7 @@ def split_rows(
     """Return the training rows and the held-out rows, each shuffled. The split is the same for every seed.
 
     Without a test split, about a tenth is held out, up to 2,000 rows, and nothing from under 100.
+    Held-out pairs choose a conditional model's weights, so a small set with conditions gives up to a fifth.
     A class of under 20 gives at most one row, and a class of under 10 none.
 
     Args:
@@ -61,6 +62,8 @@ def split_rows(
     order, held = np.random.default_rng(0).permutation(count), np.zeros(count, bool)
     held[count - samples.held_out :] = True
     quota = min(count // 10, 2000) if count >= 100 and not samples.held_out else 0
+    if samples.conditions is not None and count >= 20 and not samples.held_out:
+        quota = max(quota, min(count // 5, 100))
     labels = np.zeros(count, int) if samples.labels is None else samples.labels + 1  # 0 is for those left out
     sizes = np.bincount(labels)
     spare = np.select([sizes >= 20, sizes >= 10], [sizes // 2, 1], 0)

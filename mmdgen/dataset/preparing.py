@@ -43,6 +43,8 @@ def prepare(
         codec, conditions = trained.codec, trained.conditions
     else:
         codec, conditions = modality.codec.fit(replace(samples, classes=classes)), Conditions.fit(samples)
+    if trained and conditions.width:  # the generator's inputs must keep their meaning
+        conditions = trained.conditions if resuming else trained.conditions.widened(conditions)
     partition = _partition(modality, samples, by_class, options)
     weights = _even_weights(partition, options.clusters) if by_class or options.clusters > 1 else []
     return Dataset(samples, Domain(modality, codec, classes, weights, conditions), partition)
@@ -62,7 +64,7 @@ def _following(
     if conditional and count > labels:
         raise InputError(f"the model has room for {labels} classes, but the data has {count}.")
     if bool(model.conditions.width) != (samples.conditions is not None):
-        raise InputError("the model and the data must both have continuous conditions, or neither.")
+        raise InputError("the model and the data must both have conditions, or neither.")
     return samples, replace(options, conditional=conditional, clusters=1 if model.conditions.width else max(1, labels))
 
 

@@ -11,7 +11,7 @@ from mmdgen.formats.bounded import MAX_DEPTH
 from mmdgen.formats.versions import CONFIG_VERSION
 from mmdgen.resources import shipped
 
-PATH_SETTINGS = ("data", "out", "init", "cache_dir", "weights", "label_column")
+PATH_SETTINGS = ("data", "out", "init", "cache_dir", "weights", "label_column", "conditions")
 """The settings whose values are read as text, even if they look like numbers."""
 
 _IN_EVERY_RUN = {

@@ -141,6 +141,9 @@ class Head(nn.Module):
     needs_data = True
     """False if the head reads the data only in `fit`. Training then passes the particles in place of ``y``."""
 
+    suits_conditions = False
+    """True if the witness is linear in each sample, so that a single real sample gives an unbiased one."""
+
     @property
     def has_state(self) -> bool:
         """Whether the head defines `fit` or `observe`. If so, training gives each feature block its own copy."""

@@ -31,6 +31,8 @@ class Exact(Head):
         (tensor([2.]), tensor([[-2.]]))
     """
 
+    suits_conditions = True
+
     def __init__(
         self,
         kernel: Kernel,

@@ -24,6 +24,8 @@ class RandomFeatures(Head):
         balance: In a flow, scale each bandwidth's gradient to a root-mean-square length of 1.
     """
 
+    suits_conditions = True
+
     def __init__(self, kernel: Kernel | FeatureMap, num_features: int = 1024, balance: bool = False) -> None:
         super().__init__()
         require_positive(num_features=num_features)
@@ -58,6 +60,8 @@ class Sobolev(RandomFeatures):
     Args:
         ridge: Added to the diagonal of ``G``.
     """
+
+    suits_conditions = False
 
     def __init__(
         self, kernel: Kernel | FeatureMap, num_features: int = 128, balance: bool = False, ridge: float = 1e-6

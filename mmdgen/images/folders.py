@@ -50,7 +50,7 @@ class Folder:
             problem = f"'{listing.path}' has {len(names)} readable image(s), and a distribution needs at least 2."
             raise InputError("\n".join([problem, *notes]))
         changes = count_changes({(height, width): count for height, width, count in found["sizes"]}, size)
-        return ImageSamples(values, *_labels(names), notes=notes, changes=changes)
+        return ImageSamples(values, *_labels(names), notes=notes, changes=changes, row_names=names)
 
     def _decode(self, name: str, size: Size) -> Decoded | str:
         return decode(functools.partial(self.listing.open, name), size)

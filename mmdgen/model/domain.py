@@ -31,7 +31,7 @@ class Domain:
         codec: Converts between the data's units and the network's.
         classes: The class names of a conditional generator.
         label_weights: The share of the data that has each label. It is empty if the generator takes no labels.
-        conditions: The standardisation of continuous conditions, if the model takes any.
+        conditions: The columns of its conditions, if it takes any.
     """
 
     modality: "Modality" = field(compare=False)
@@ -52,25 +52,26 @@ class Domain:
 
     def as_header(self) -> dict[str, Any]:
         """Return the domain as JSON values, for the model's file."""
-        labels = {"classes": self.classes, "label_weights": self.label_weights, "conditions": vars(self.conditions)}
-        return {"kind": self.modality.name, "codec": self.codec.as_header(), **labels}
+        labels = {"classes": self.classes, "label_weights": self.label_weights}
+        parts = {"codec": self.codec.as_header(), "conditions": self.conditions.as_header()}
+        return {"kind": self.modality.name, **parts, **labels}
 
     @classmethod
     def from_header(cls, stored: dict[str, Any], modality: "Modality") -> "Domain":
         """Invert `as_header`. The header may be a stranger's, so a wrong value raises a `ValueError` or `TypeError`."""
-        codec, conditions = modality.codec.from_header(stored["codec"]), Conditions(**stored["conditions"])
+        codec, conditions = modality.codec.from_header(stored["codec"]), Conditions.from_header(stored["conditions"])
         classes, weights = stored["classes"], stored["label_weights"]
         codec.check(classes)
-        require_finite(label_weights=weights, condition_mean=conditions.mean, condition_scale=conditions.scale)
+        require_finite(label_weights=weights)
         require(all(isinstance(name, str) for name in classes), "a class's name is not text")
         require(len(classes) * len(weights) <= _MAX_THRESHOLDS, "its classes are past the limit")
         require(len(classes) <= len(weights) and min(weights, default=0) >= 0, CONTRADICTION)
-        require(conditions.width == len(conditions.scale), CONTRADICTION)
         return cls(modality, codec, classes, weights, conditions)
 
     def prepare(self) -> None:
         """Build the cached tensors that sampling needs. `torch.export` could not build them while it traces."""
         self.codec.prepare()
+        self.conditions.prepare()
         _ = self._thresholds
 
     def pick_labels(self, picks: Tensor, label: int | str | Tensor | None) -> Tensor | None:
@@ -96,6 +97,11 @@ class Domain:
         listed = ", ".join(name if name.isdecimal() else f"{i} {name}" for i, name in enumerate(self.classes[:50]))
         raise InputError(f"there is no class {label!r}. The classes are: {listed}.")
 
+    def label_numbers(self, places: np.ndarray | slice = slice(None)) -> Tensor:
+        """Return the numbers by which a tensor of labels names the classes at these ``places`` in `classes`."""
+        named = all(name.isdecimal() for name in self.classes)
+        return torch.tensor(list(map(int, self.classes) if named else range(len(self.classes))))[places]
+
     @functools.cached_property
     def _thresholds(self) -> Tensor:
         """The normal quantiles that separate the labels: a row for each class, and a last row for any class."""
@@ -106,8 +112,7 @@ class Domain:
 
     def _class_places(self, numbers: Tensor) -> Tensor:
         """Apply `class_number` to a tensor. A -1, for any class, becomes the index of the last row of thresholds."""
-        named = all(name.isdecimal() for name in self.classes)
-        known = numbers.new_tensor([*(map(int, self.classes) if named else range(len(self.classes))), -1])
+        known = torch.cat([self.label_numbers().to(numbers), numbers.new_tensor([-1])])
         matches = numbers.reshape(-1, 1) == known
         if not torch.compiler.is_compiling() and not (found := matches.any(1)).all():
             self.class_number(int(numbers.reshape(-1)[~found][0]))  # which names the classes

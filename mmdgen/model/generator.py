@@ -1,7 +1,7 @@
 """The base class of generators, and the functions through which any plain module can serve as one."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +44,29 @@ class Generator(nn.Module):
     def grow(self, factor: int) -> "Generator | None":
         """Return a generator of samples ``factor`` times as large that starts from this one, or None if it cannot."""
         return None
+
+
+class Problems(NamedTuple):
+    """The two-sample problems of some real pairs, in the form that `mmdgen.ConditionalFlow` takes."""
+
+    x: Tensor  # (..., n, d): particles, of which the two halves are independent draws
+    y: Tensor  # (..., 1, d): the real sample, or the part of it that the particles stand for
+    weights: Tensor  # (..., n)
+    log_density: Tensor  # (...): of ``y``, under the law of the particles
+
+
+class ConditionalGenerator(Generator):
+    """A generator for data with conditions that makes its own weighted particles for each real pair.
+
+    A run gives its constructor ``conditions``: how many of its first latents hold the encoded condition.
+    """
+
+    def fit_pairs(self, samples: Tensor, conditions: Tensor, labels: Tensor | None) -> None:
+        """Set starting weights from training samples in network units, with their encoded conditions and classes."""
+
+    def problems(self, samples: Tensor, conditions: Tensor, labels: Tensor | None) -> Problems:
+        """Return particles for each real pair of a batch, which is given as for `fit_pairs`."""
+        raise NotImplementedError(f"{type(self).__name__} must define problems().")
 
 
 def latent_dim_of(generator: nn.Module) -> int:

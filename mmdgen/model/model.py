@@ -55,7 +55,7 @@ class Model(nn.Module):
         super().__init__()
         self.generator, self.domain, self.encoders = generator, domain, encoders or []
         self.latent_dim = latent_dim_of(generator) + (1 if domain.label_weights else 0)
-        self.usual_conditions: np.ndarray | None = None
+        self.usual_conditions: Tensor | None = None
         self.copies = False
         domain.prepare()
 
@@ -69,7 +69,8 @@ class Model(nn.Module):
             label: A class by name or number. By default, classes occur as often as in the data.
             truncation: From 0 to 1. Lower values draw samples towards the middle of their cluster, which makes them
                 cleaner and less varied.
-            condition: For a model that was trained on pairs: one condition, or one for each sample.
+            condition: For a model that was trained on pairs: one condition, or one for each sample. Give numbers
+                in the order of the columns; or, if the conditions were a table, a mapping or a DataFrame.
         """
         return torch.cat(list(self.stream(n, seed, label, truncation, condition)))
 
@@ -97,8 +98,9 @@ class Model(nn.Module):
             return value[start : start + size] if one_each else value
 
         with self.evaluating():
-            starts = range(0, max(1, len(latents)), size)
-            condition = self.domain.conditions.broadcast(condition, len(latents))
+            starts, conditions = range(0, max(1, len(latents)), size), self.domain.conditions
+            is_numbers = isinstance(condition, Tensor) and condition.shape == (len(latents), len(conditions.columns))
+            condition = condition if is_numbers else conditions.read(condition, len(latents))
             return torch.cat([self(part(latents, i).to(weight), part(label, i), part(condition, i)) for i in starts])
 
     @contextlib.contextmanager
@@ -121,13 +123,18 @@ class Model(nn.Module):
         if not 0 <= truncation <= 1:
             raise InputError(f"truncation must be from 0 to 1, but is {truncation}.")
         if condition is None and self.usual_conditions is not None:
-            condition = self.usual_conditions[np.arange(n) % len(self.usual_conditions)]
-        conditions = self.domain.conditions.broadcast(condition, n)
+            conditions: Tensor | None = self.usual_conditions[torch.arange(n) % len(self.usual_conditions)]
+        else:
+            conditions = self.domain.conditions.read(condition, n)
         if isinstance(label, Tensor) and label.ndim and len(label) != n:
             raise InputError(f"there are {len(label)} labels for {n} samples.")
         self.domain.pick_labels(torch.zeros(n if isinstance(label, Tensor) else 1), label)  # a wrong one is refused now
-        start = int(torch.randint(2**62, ())) if seed is None else seed % 2**64
-        return map(functools.partial(self._block, start, n, label, truncation, conditions), range(0, n, _BLOCK))
+        start = int(torch.randint(2**62, ())) if seed is None else seed
+        return self.blocks(n, start, label, truncation, conditions)
+
+    def blocks(self, n: int, seed: int, label: Label, truncation: float, conditions: Tensor | None) -> Iterator[Inputs]:
+        """Yield what `inputs` does, for arguments that have been checked and conditions that are numbers already."""
+        return map(functools.partial(self._block, seed % 2**64, n, label, truncation, conditions), range(0, n, _BLOCK))
 
     def _block(
         self, seed: int, n: int, label: Label, truncation: float, conditions: Tensor | None, first: int

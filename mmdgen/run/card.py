@@ -61,7 +61,7 @@ def _card(model: Model) -> str:
     listed = "".join(
         f"    {name}: {printable(json.dumps(items, ensure_ascii=False))}\n" for name, items in facts.items() if items
     )
-    condition = f", condition={[0.0] * domain.conditions.width}" if domain.conditions.width else ""
+    condition = f", condition={domain.conditions.example()!a}" if domain.conditions.width else ""
     kind = type(domain.modality)
     own = "" if is_ours(kind) else f", modality={kind.__name__}()"
     return f"""---

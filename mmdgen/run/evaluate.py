@@ -11,8 +11,9 @@ import torch
 from mmdgen.data.sources import Source, open_source
 from mmdgen.dataset import prepare
 from mmdgen.devices import choose_device
-from mmdgen.errors import printable
+from mmdgen.errors import InputError, printable
 from mmdgen.formats import model_file
+from mmdgen.metrics.calibration import PairScorer
 from mmdgen.metrics.report import Scoring, check_shape
 from mmdgen.model import Model
 from mmdgen.run.process import borrowed_process
@@ -29,6 +30,7 @@ def evaluate(
     weights: str | None = None,
     cache_dir: str | None = None,
     device: str | torch.device = "auto",
+    conditions: str | os.PathLike | None = None,
 ) -> dict[str, Any]:
     """Score a model against real data, as ``mmdgen eval --json`` does.
 
@@ -42,10 +44,12 @@ def evaluate(
         weights: A local file for a timm model.
         cache_dir: Where data sets and decoded folders are kept.
         device: Where the model and that network run. By default, a CUDA GPU that works, or else the CPU.
+        conditions: A file with the condition of each sample of ``data``.
 
     Returns:
         The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for
-        a small set. ``copying`` says whether the model copies the data.
+        a small set. ``copying`` says whether the model copies the data. For a model that takes conditions or
+        classes, ``conditional`` holds its scores on held-out pairs, beside those of a linear regression.
     """
     with borrowed_process():
         check_limits({"n": n})
@@ -54,10 +58,17 @@ def evaluate(
         model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model, None, modality)).to(
             chosen
         )
-        real = prepare(modality, source.read_samples(options, model.domain.codec), options)
+        samples = source.read_samples(
+            replace(options, conditions=os.fspath(conditions) if conditions else None), model.domain.codec
+        )
+        if model.domain.conditions.width and samples.conditions is None:
+            raise InputError("this model takes conditions, but the data has none. Give pairs, or --conditions FILE.")
+        real = prepare(modality, samples if model.domain.conditions.width else samples.with_conditions(None), options)
         for note in real.samples.notes:
             print(printable(note), file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
-        if model.domain.conditions.width:
-            model.usual_conditions = real.condition_rows(real.partition.train)
-        return modality.evaluate(model, real, Scoring(n, seed, network, weights))
+        pairs = PairScorer.of(model, real)
+        if pairs and pairs.conditions is not None:
+            model.usual_conditions = pairs.conditions[real.partition.validation]
+        report = modality.evaluate(model, real, Scoring(n, seed, network, weights))
+        return report | ({"conditional": pairs.report(model, seed)} if pairs else {})

@@ -12,6 +12,7 @@ import torch
 
 from mmdgen.data import DataModule
 from mmdgen.data.sources import open_source, path_name
+from mmdgen.dataset import DataOptions
 from mmdgen.devices import own_gpu
 from mmdgen.errors import InputError, require_positive
 from mmdgen.files import as_command
@@ -103,7 +104,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
         "out": as_setting(out or folder.path),
     }
     if stored is None:
-        config = new_config(request, request.preset or data.default_preset(device), data, names)
+        config = new_config(request, request.preset or data.default_preset(device, _asked(request, data)), data, names)
         gpu = own_gpu(request.gpus) if device.index is None else str(device)
         batches = tuple(key for key in ("batch_size", "real_batch_size") if not request.gives(key))
         return Plan(name, data, folder, device, _within_passes(config, request, data), None, None, gpu, batches)
@@ -113,13 +114,19 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     return Plan(name, data, folder, device, resumed_config(request, stored, data, names), completed, checkpoint)
 
 
+def _asked(request: Request, data: DataModule) -> DataOptions:
+    """Return the data's options with the two settings that decide whether it has conditions, and so its preset."""
+    ignores, file = str(request.get("conditional")).lower() == "false", request.get("conditions")
+    return replace(data.data_options(), conditions=file and str(file), conditional=False if ignores else None)
+
+
 def _within_passes(config: RunConfig, request: Request, data: DataModule) -> RunConfig:
     """Shorten a preset's ``steps`` for small data, to ``most_passes`` generated samples for each row."""
     plain = config.plain
     if not (plain["most_passes"] and plain["steps"]) or request.gives("steps", "minutes"):
         return config
     require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
-    label = {} if plain["label_column"] is None else {"label_column": plain["label_column"]}
+    label = {key: plain[key] for key in ("label_column", "conditions") if plain[key] is not None}
     rows = len(data.read_samples(replace(data.data_options(), **label)).values)  # as the run will, so only once
     return config.with_steps(min(plain["steps"], math.ceil(plain["most_passes"] * rows / plain["batch_size"])))
 

@@ -111,6 +111,7 @@ class _Run:
             raise TrainingError(message)
         if not exported:
             raise TrainingError(f"{verdict}. Give it more data, or --allow_copies true.")
+        say(*self.monitor.calibration(self.module))
         say(*(f"warning: {each}" for each in warnings_about(self.module.model)), self._closing_line(verdict))
         self.trainer.strategy.barrier()
         own = (

@@ -13,7 +13,7 @@ from mmdgen.samples import Samples
 from mmdgen.tables.fields import Field, TableSamples
 from mmdgen.vectors.codec import VectorCodec
 from mmdgen.vectors.marginals import Marginal
-from mmdgen.vectors.quantiles import describe_category, describe_number, knots_for
+from mmdgen.vectors.quantiles import describe_category, describe_number, describe_outcome, knots_for
 
 _COMPARED_ROWS, _COMPARED_COLUMNS = 20_000, 100  # to put a category's levels in order
 
@@ -44,6 +44,8 @@ class TableCodec(VectorCodec):
             return np.stack([np.sort(column).searchsorted(column) / len(rows) for column in some], axis=1)
 
         def describe(j: int, column: np.ndarray) -> Marginal:
+            if not learned[j].levels and samples.conditions is not None:
+                return describe_outcome(column, records, knots_for(len(learned)))
             if not learned[j].levels:
                 return describe_number(column, records, True, knots_for(len(learned)))
             others = np.delete(ranks(), j, axis=1) if j < _COMPARED_COLUMNS else ranks()

@@ -37,8 +37,8 @@ class TableModel(Model):
     def _repr_png_(self) -> None:
         return None
 
-    def _repr_html_(self) -> str:
-        return self.sample_table(10, seed=0).to_html()
+    def _repr_html_(self) -> str | None:
+        return None if self.domain.conditions.width else self.sample_table(10, seed=0).to_html()
 
 
 class Tables(Vectors):
@@ -53,7 +53,7 @@ class Tables(Vectors):
         return samples
 
     def preset(self, samples: Samples, device: torch.device) -> str:
-        return "tables"
+        return "tables" if samples.conditions is None else "conditions"
 
     def check_trainable(self, samples: Samples, model: Codec) -> None:
         if not (isinstance(model, TableCodec) and isinstance(samples, TableSamples)):

@@ -24,7 +24,7 @@ def read_samples(table: pd.DataFrame | str | os.PathLike, label_column: object, 
     return analysed.samples(analysed.own_fields(label))
 
 
-def read_frame(table: pd.DataFrame | str | os.PathLike, names: set[str]) -> pd.DataFrame:
+def read_frame(table: pd.DataFrame | str | os.PathLike, names: set[str], fewest_rows: int = 2) -> pd.DataFrame:
     """Return a checked DataFrame with typed columns. A file's first row is its header if it has all the ``names``."""
     frame = table
     if isinstance(frame, str | os.PathLike):
@@ -32,7 +32,7 @@ def read_frame(table: pd.DataFrame | str | os.PathLike, names: set[str]) -> pd.D
         frame = cells.with_types(frame, delimiter) if delimiter and len(frame) else frame
     if frame.shape[1] > files.MAX_COLUMNS:
         raise InputError(f"the table has {frame.shape[1]:,} columns, past the limit of {files.MAX_COLUMNS:,}.")
-    if len(frame) < 2 or not frame.shape[1]:
+    if len(frame) < fewest_rows or not frame.shape[1]:
         raise InputError(f"the table has {len(frame)} row(s) and {frame.shape[1]} column(s): too few to learn from.")
     if (repeated := frame.columns.map(str).duplicated()).any():
         raise InputError(f"the table has two columns named {frame.columns[repeated][0]!r}. Rename one.")

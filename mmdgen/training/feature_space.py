@@ -127,7 +127,7 @@ class FeatureSpace(nn.Module):
 
 
 def beside_conditions(block: Tensor, conditions: Tensor) -> Tensor:
-    """Append the first standardised ``conditions`` to every group of a block, scaled so that two are 1 apart."""
+    """Append the first encoded ``conditions`` to every group of a block, scaled so that two are 1 apart."""
     scaled = conditions[: len(block), None] / (2 * conditions.shape[1]) ** 0.5
     return torch.cat([block, scaled.expand(-1, block.shape[1], -1)], dim=2)
 

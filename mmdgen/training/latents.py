@@ -24,6 +24,7 @@ class StepInputs(NamedTuple):
     real: RealBatch
     conditions: Tensor | None  # for a model of pairs, each sample has that of a real one
     partners: Tensor | None  # for each sample, the place in the real batch of the one that pulls it
+    siblings: int  # how many consecutive samples share a partner
     pull: float | Tensor
 
     def regression_loss(self, samples: Tensor, targets: Tensor) -> Tensor:
@@ -41,11 +42,16 @@ class StepInputs(NamedTuple):
 
 @dataclass
 class LatentSampler:
-    """Draws the latents of the whole batch from the seed and the step, so that every rank gets the same one."""
+    """Draws the latents of the whole batch from the seed and the step, so that every rank gets the same one.
+
+    Args:
+        particles: How many samples share a real partner, and so its condition.
+    """
 
     batch_size: int
     latent_dim: int
     seed: int
+    particles: int = 1
 
     def at(self, step: int, pull: float, real: RealBatch, ranks: Ranks) -> StepInputs:
         """Draw the inputs of a step. With a ``pull`` above 0, each latent is the code of its real partner."""
@@ -59,10 +65,13 @@ class LatentSampler:
             partners = to_device(places, device)
             latents[:, : real.codes.shape[1]] = to_device(real.codes[places], device)
         if real.conditions is not None:
-            conditions = real.conditions[to_device(self._partners(real), device)]
+            partners = to_device(self._partners(real), device)
+            conditions = real.conditions[partners]
             latents[:, : conditions.shape[1]] = conditions
         on_device = real._replace(rows=None, codes=None)
-        return StepInputs(latents[mine], labels, len(latents), on_device, conditions, partners, pull)
+        return StepInputs(
+            latents[mine], labels, len(latents), on_device, conditions, partners, min(self.particles, each), pull
+        )
 
     def partner_rows(self, real: RealBatch, ranks: Ranks) -> Tensor:
         """Return the rows of the data that this rank's samples are paired with."""
@@ -73,11 +82,14 @@ class LatentSampler:
     def _layout(self, real: RealBatch) -> tuple[int, int]:
         """Return the number of problems, and of generated samples in each."""
         problems = 1 if real.labels is None else len(real.labels)
-        return problems, self.batch_size // problems
+        each = self.batch_size // problems
+        return problems, each - each % min(self.particles, each // 2 * 2)
 
     def _partners(self, real: RealBatch) -> Tensor:
         """Pair each generated sample with a real one of the same problem, and return its index in the real batch."""
         assert real.rows is not None
         problems, each = self._layout(real)
         per_problem = len(real.rows) // problems
-        return (torch.arange(problems)[:, None] * per_problem + torch.arange(each) % per_problem).flatten()
+        return (
+            torch.arange(problems)[:, None] * per_problem + torch.arange(each) // self.particles % per_problem
+        ).flatten()

@@ -18,6 +18,7 @@ from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.model import Domain, Flatten, Model
 from mmdgen.model.generator import latent_dim_of
+from mmdgen.randomness import derive, seeded
 from mmdgen.training import checkpointing, validation
 from mmdgen.training.feature_space import FeatureSpace
 from mmdgen.training.objective import Objective, Term
@@ -26,7 +27,10 @@ from mmdgen.training.options import TrainingOptions
 from mmdgen.training.preparation import Preparation
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real_batches import RealBatches, first_batch
+from mmdgen.training.selection import Selection
 from mmdgen.training.step import Clock, Parts, Step, make_step
+
+_MATCHED_CONDITIONS = 200_000
 
 
 class FlowModule(lightning.LightningModule):
@@ -49,6 +53,8 @@ class FlowModule(lightning.LightningModule):
 
     Attributes:
         ema_generator: The exponential moving average of the generator, which is what is sampled and saved.
+            With conditions, it is that average as it was when it did best on the held-out pairs.
+        selection: With conditions, the running average, and the step and the score of the best one.
         domain: What the generator makes, once that is known.
         is_rehearsal: If set when training starts, the steps are only for timing: the heads' state is left as it is,
             and the quick first steps of a paired start are left out.
@@ -69,6 +75,7 @@ class FlowModule(lightning.LightningModule):
         self.domain: Domain | None = start.domain if start else None
         self.trained_on = {*(start.encoders if start else ()), *self.space.pretrained_names}
         self.is_rehearsal = False
+        self.selection: Selection | None = None
         self._parts = Parts(given, self.generator, self.ema_generator, self.space, self.objective, self.optimiser)
         self._model: list[Model] = []  # until the weights change; in a list, so that it is not stored again
         self._source: DataModule | None = None
@@ -106,9 +113,13 @@ class FlowModule(lightning.LightningModule):
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = self.domain.modality.model(generator, self.domain, sorted(self.trained_on))
-        model.usual_conditions = self._real.data.condition_rows(self._real.data.partition.train) if self._real else None
-        if model.usual_conditions is not None or not self.domain.conditions.width:
+        if not self.domain.conditions.width:
             model.match_codec(rough)
+        elif self._real:
+            data = self._real.data
+            model.usual_conditions = data.condition_rows(data.partition.train[:_MATCHED_CONDITIONS])
+            model.match_codec(rough)
+            model.usual_conditions = data.condition_rows(data.validation_rows)  # as real held-out samples have
         return model
 
     def export(self, path: str | Path, half: bool = False) -> None:
@@ -143,7 +154,11 @@ class FlowModule(lightning.LightningModule):
             optimizer_closure()
         else:
             super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
-            self.optimiser.update_ema(self.ema_generator, self.generator, self.optimiser.decay(clock.step))
+            self.optimiser.update_ema(
+                self._current_step.parts.ema_generator, self.generator, self.optimiser.decay(clock.step)
+            )
+        if self.selection and not self.is_rehearsal and self.selection.is_due(clock.step + 1, clock.total):
+            self._select(self.selection, clock.step + 1)
         self._forget_model()
 
     def on_fit_start(self) -> None:
@@ -177,6 +192,7 @@ class FlowModule(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._resumed = checkpointing.make_ready(checkpoint, self.space, self.objective)
         self.domain = checkpointing.stored_domain(self._resumed, None)
+        self.selection = Selection(self.ema_generator) if "selection.step" in checkpoint["state_dict"] else None
         self.trained_on |= set(self._resumed["header"]["encoders"])
         self._real = self._source = None
 
@@ -202,15 +218,27 @@ class FlowModule(lightning.LightningModule):
     def _current_step(self) -> Step:
         if self._step is None:
             optimizer = self.trainer.optimizers[0] if self._source and not self._scaler else None
-            self._step = make_step(self._parts, self.real, self.options, self._ranks, optimizer, self.is_rehearsal)
+            running = self.selection.running if self.selection and not self.is_rehearsal else self.ema_generator
+            parts = self._parts._replace(ema_generator=running)
+            self._step = make_step(parts, self.real, self.options, self._ranks, optimizer, self.is_rehearsal)
         return self._step
 
     def _prepare(self, data: Dataset, batches: DataOptions | None) -> None:
-        autocast = self.trainer.precision_plugin.forward_context
+        autocast, is_resumed = self.trainer.precision_plugin.forward_context, bool(self._resumed and self.selection)
         preparation = Preparation(self._parts, self.options, self._ranks, self.device, autocast)
         self._real = preparation.real_batches(data, batches, self.domain, self._resumed.get("partition"))
         self.domain, self._resumed = self._real.data.domain, {}
+        if self.domain.conditions.width and not is_resumed:
+            with torch.inference_mode(False):
+                self.selection = Selection(self.ema_generator)
         self._forget_model()
+
+    def _select(self, selection: Selection, step: int) -> None:
+        loss = self._current_step.conditional
+        assert loss is not None
+        with seeded(derive(self.options.seed, "monitor"), self.device):  # the same draws each time compare best
+            score = loss.held_out_score(selection.running)
+        selection.offer(self._ranks.from_first(score), step, self.ema_generator)
 
     def _forget_model(self, *_: Any) -> None:
         self._model.clear()

@@ -12,7 +12,7 @@ _NARROWEST = 16  # a narrower matrix is an input or an output layer
 _POLYNOMIAL, _ROUNDS = (3.4445, -4.775, 2.0315), 4
 
 
-class Muon(torch.optim.Adam):
+class Muon(torch.optim.AdamW):
     """An optimiser that moves each hidden matrix along its momentum with all singular values made about equal.
 
     Such an update is scaled to the size of Adam's, so the two rates are alike. `torch.optim.Muon`
@@ -23,10 +23,13 @@ class Muon(torch.optim.Adam):
         network: The module to train. Its embeddings, vectors and narrow matrices get Adam.
         lr: Adam's rate.
         ratio: Muon's rate over Adam's.
+        weight_decay: As in AdamW.
     """
 
-    def __init__(self, network: nn.Module, lr: float, ratio: float = 1.0, betas: tuple = (0.9, 0.99)) -> None:
-        super().__init__(network.parameters(), lr, betas, fused=True)
+    def __init__(
+        self, network: nn.Module, lr: float, ratio: float = 1.0, betas: tuple = (0.9, 0.99), weight_decay: float = 0.0
+    ) -> None:
+        super().__init__(network.parameters(), lr, betas, weight_decay=weight_decay, fused=True)
         tables = {id(part.weight) for part in network.modules() if isinstance(part, nn.Embedding)}
         self.ratio = ratio
         self.matrices = [
@@ -59,6 +62,8 @@ class Muon(torch.optim.Adam):
         momentum.lerp_(gradient, (1 - beta) * taken)
         direction = orthogonalise(gradient.lerp_(momentum, beta).movedim(1, -1).flatten(1))  # channels-last is a view
         size = group["lr"] * self.ratio * 0.2 * max(direction.shape) ** 0.5
+        if group["weight_decay"]:
+            matrix.mul_(1 - taken * group["lr"] * group["weight_decay"])
         matrix.addcmul_(direction.view(matrix.movedim(1, -1).shape).movedim(-1, 1), taken * size, value=-1)
 
 

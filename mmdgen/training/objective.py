@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +44,14 @@ class Term:
         return list(self.blocks)
 
 
+class Use(NamedTuple):
+    """One term on one block."""
+
+    flow: NoisyFlow
+    block: int
+    weight: float
+
+
 class Objective(nn.Module):
     """Holds a flow for each term and block. A head with state is copied for every use after its first."""
 
@@ -53,7 +61,7 @@ class Objective(nn.Module):
             raise InputError("the loss needs at least one term.")
         self.terms, self.given = terms, (flow,)  # in a tuple, so that its state is not stored a second time
         self.flows = nn.ModuleList()
-        self.uses: list[tuple[int, float]] = []  # the block and the weight of each flow
+        self.uses: list[Use] = []
         self.holds_positions: list[bool] = []
 
     @property
@@ -76,11 +84,11 @@ class Objective(nn.Module):
 
     def weigh(self, emphases: list[float]) -> None:
         """Share each term's weight among its blocks, in proportion to their ``emphases``."""
-        self.uses = []
+        self.uses, flows = [], iter(self._flows)
         for term in self.terms:
             blocks = term.numbers(self.holds_positions)
             total = sum(emphases[block] for block in blocks)
-            self.uses += [(block, term.weight * emphases[block] / total) for block in blocks]
+            self.uses += [Use(next(flows), block, term.weight * emphases[block] / total) for block in blocks]
 
     @property
     def heads(self) -> list[Head]:
@@ -88,11 +96,11 @@ class Objective(nn.Module):
 
     def blocks_where(self, condition: Callable[[Head], bool]) -> set[int]:
         """Return the numbers of the blocks that have a head which meets a condition."""
-        return {block for flow, (block, _) in zip(self._flows, self.uses) if condition(flow.head)}
+        return {block for flow, block, _ in self.uses if condition(flow.head)}
 
     def fit(self, real: Mapping[int, Tensor]) -> None:
         """Show each head with state the ``real`` features of its block, without regard to labels."""
-        for flow, (block, _) in zip(self._flows, self.uses):
+        for flow, block, _ in self.uses:
             if flow.head.has_state:
                 with full_precision(real[block].device):
                     flow.head.fit(self._as_problems(real, block, 1))
@@ -106,12 +114,17 @@ class Objective(nn.Module):
             labels: One for each problem, if there are labels.
             noise: The length of the whole noise vector.
         """
-        problems, losses = 1 if labels is None else len(labels), []
-        for flow, (block, weight) in zip(self._flows, self.uses):
-            particles = self._as_problems(x, block, problems)
-            data = self._as_problems(y, block, problems) if flow.head.needs_data else particles.detach()
-            losses.append(weight * flow.loss(particles, data, noise / math.sqrt(particles.shape[-1]), labels))
+        losses = [self.loss_of(use, x, y, labels, noise) for use in self.uses]
         return losses[0] if len(losses) == 1 else torch.stack(losses).sum()
+
+    def loss_of(
+        self, use: Use, x: Mapping[int, Tensor], y: Mapping[int, Tensor], labels: Tensor | None, noise: float | Tensor
+    ) -> Tensor:
+        """Return one of the `uses`' part of the loss."""
+        problems = 1 if labels is None else len(labels)
+        particles = self._as_problems(x, use.block, problems)
+        data = self._as_problems(y, use.block, problems) if use.flow.head.needs_data else particles.detach()
+        return use.weight * use.flow.loss(particles, data, noise / math.sqrt(particles.shape[-1]), labels)
 
     def _as_problems(self, blocks: Mapping[int, Tensor], number: int, problems: int) -> Tensor:
         """Reshape a block ``(problems * n, groups, d)`` to ``(problems, groups, n, d)``. Positions make one group."""

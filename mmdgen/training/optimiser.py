@@ -26,10 +26,12 @@ class Optimiser(nn.Module):
         self.register_buffer("skipped", torch.zeros(()))
 
     def build(self, generator: nn.Module) -> torch.optim.Optimizer:
-        """Return a new `Muon`, if the options ask for it, or else a fused Adam."""
+        """Return a new `Muon`, if the options ask for it, or else a fused AdamW."""
         if self.options.muon:
-            return Muon(generator, self.options.lr, self.options.muon, _BETAS)
-        return torch.optim.Adam(generator.parameters(), self.options.lr, _BETAS, fused=True)
+            return Muon(generator, self.options.lr, self.options.muon, _BETAS, self.options.weight_decay)
+        return torch.optim.AdamW(
+            generator.parameters(), self.options.lr, _BETAS, 1e-8, self.options.weight_decay, fused=True
+        )
 
     def rate(self, step: int, total: int | None) -> float:
         """Return the learning rate of a step. It warms up, holds, and then falls linearly to 0 at the ``total``."""

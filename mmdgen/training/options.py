@@ -1,8 +1,9 @@
 """The options of `FlowModule`."""
 
+import math
 from dataclasses import dataclass, field
 
-from mmdgen.errors import require_positive, require_share
+from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.options import MAY_CHANGE, OF_THE_CALL
 from mmdgen.training.objective import Term
 
@@ -18,10 +19,13 @@ class TrainingOptions:
         seed: With the step's number, it decides the latents, the noise and the random features.
         terms: The parts of the loss. By default one, with the flow's own head.
         muon: Train hidden matrices and convolutions with `Muon`, at this multiple of ``lr``.
+        weight_decay: Each step shrinks the weights by this times the learning rate, as in AdamW.
         warm_up: The steps over which the learning rate rises.
         hold: The share of the run after which the learning rate starts to fall, linearly to 0.
         paired: The share of the run in which each real sample has a latent of its own, whose output is pulled towards
-            it. A model that is trained further does without.
+            it. A model that is trained further does without, and so does one with conditions.
+        particles: With conditions, how many generated samples share each real one's. It must be even.
+        likelihood: For a `ConditionalGenerator`, the weight of the log score beside the flow's loss.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory. By default
             1 GB on a CPU, and on a GPU half of the free memory, or less if a step needs more.
         compile: Run the generator and the encoders through `torch.compile`.
@@ -36,9 +40,12 @@ class TrainingOptions:
     seed: int = 0
     terms: list[Term] | None = None
     muon: float | None = None
+    weight_decay: float = 0.0
     warm_up: int = 200
     hold: float = 0.0
     paired: float = 0.0
+    particles: int = 4
+    likelihood: float = 1.0
     feature_cache_mb: float | None = field(default=None, metadata=MAY_CHANGE)
     compile: bool = field(default=False, metadata=OF_THE_CALL)
     cuda_graph: bool | None = field(default=False, metadata=OF_THE_CALL)
@@ -46,3 +53,8 @@ class TrainingOptions:
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, warm_up=self.warm_up, muon=1 if self.muon is None else self.muon)
         require_share(ema=self.ema, hold=self.hold, paired=self.paired)
+        if self.particles < 2 or self.particles % 2:
+            raise InputError(f"particles must be an even number, but is {self.particles}.")
+        for name in ("weight_decay", "likelihood"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise InputError(f"{name} must be 0 or more, but is {getattr(self, name)}.")

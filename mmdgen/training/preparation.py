@@ -13,10 +13,11 @@ from mmdgen import privacy
 from mmdgen.dataset import DataOptions, Dataset, Partition
 from mmdgen.errors import InputError
 from mmdgen.model import Domain
-from mmdgen.model.generator import Generator, code_dim_of, generate, trial_inputs
+from mmdgen.model.generator import ConditionalGenerator, Generator, code_dim_of, generate, trial_inputs
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import memory
 from mmdgen.training.checkpointing import stored_partition
+from mmdgen.training.conditional import ConditionalLoss
 from mmdgen.training.labelling import Sketch, label_rows
 from mmdgen.training.options import TrainingOptions
 from mmdgen.training.pairing import find_codes
@@ -64,7 +65,16 @@ class Preparation:
         if trained:
             codec = data.domain.codec.succeeding(trained.codec, self.parts.generator)
             data = replace(data, domain=replace(data.domain, codec=codec))
-        real = RealBatches(data, features, batches or DataOptions())
+        if isinstance(generator := self.parts.ema_generator, ConditionalGenerator):
+            real = RealBatches(
+                data, features, replace(batches or DataOptions(), real_batch_size=self.options.batch_size)
+            )
+            (loss := ConditionalLoss(self.parts.objective, real, self.options)).check(generator)
+            if not trained:
+                loss.start(generator)
+                self.parts.generator.load_state_dict(generator.state_dict())
+        else:
+            real = RealBatches(data, features, batches or DataOptions())
         size, problems = self.options.batch_size, real.sampler.problems
         if size // problems < 2 or size // problems * problems < self.ranks.count:
             raise InputError(
@@ -106,7 +116,7 @@ class Preparation:
     def _partition(self, real: RealFeatures, trained: Domain | None) -> Partition:
         sketch = Sketch(real, real.data.partition.train)
         partition = label_rows(real.data, sketch, trained, self._trial_features)
-        if trained or not self.options.paired:  # a trained generator has a use for its latents already
+        if trained or real.data.domain.conditions.width or not self.options.paired:  # the latents have a use already
             return partition
         codes = find_codes(
             sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.parts.generator)
@@ -131,6 +141,8 @@ class Preparation:
 
     def _check_generator(self, domain: Domain) -> None:
         labels, width = len(domain.label_weights), domain.conditions.width
+        if isinstance(self.parts.generator, ConditionalGenerator) and not width:
+            raise InputError(f"{type(self.parts.generator).__name__} is for data with conditions, but this has none.")
         with seeded(0, self.device):
             shape = list(self._trial(labels - 1 if labels else None, 2).shape[1:])
         if code_dim_of(self.parts.generator) <= width:

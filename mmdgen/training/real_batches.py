@@ -24,7 +24,7 @@ class RealBatch(NamedTuple):
     labels: Tensor | None = None  # one for each problem, if there are labels
     rows: Tensor | None = None
     codes: Tensor | None = None  # in a paired start, the latent of each row
-    conditions: Tensor | None = None  # standardised
+    conditions: Tensor | None = None  # encoded
 
 
 class RealBatches:

@@ -75,11 +75,11 @@ class RealFeatures:
         return to_device(self.data.rows(rows.numpy()), self.device)
 
     def conditions(self, rows: np.ndarray) -> Tensor | None:
-        """Return the standardised conditions of some rows, on the device, if there are any."""
+        """Return the encoded conditions of some rows, on the device, if there are any."""
         given = self.data.condition_rows(rows)
         if given is None:
             return None
-        return to_device(self.data.domain.conditions.standardise(torch.from_numpy(given)), self.device)
+        return to_device(self.data.domain.conditions.encode(given), self.device)
 
     def stream(self, rows: np.ndarray) -> Iterator[list[Tensor]]:
         """Yield the ordinary blocks of many rows, a few rows at a time."""

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen.data.module import Turn
-from mmdgen.model.generator import generate, latent_dim_of
+from mmdgen.model.generator import ConditionalGenerator, generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import cuda_graph
+from mmdgen.training.conditional import ConditionalLoss
 from mmdgen.training.feature_space import FeatureSpace
 from mmdgen.training.latents import LatentSampler, StepInputs
 from mmdgen.training.objective import Objective
@@ -47,7 +48,10 @@ class Step:
     ) -> None:
         self.parts, self.real, self.ranks, self.pairing, self.seed = parts, real, ranks, pairing, options.seed
         self.device = real.features.device
-        self.sampler = LatentSampler(options.batch_size, latent_dim_of(parts.generator), options.seed)
+        has_conditions = bool(real.data.domain.conditions.width)
+        self.conditional = ConditionalLoss(parts.objective, real, options) if has_conditions else None
+        particles = options.particles if has_conditions else 1
+        self.sampler = LatentSampler(options.batch_size, latent_dim_of(parts.generator), options.seed, particles)
         self._particles: Callable = torch.compile(self._features) if options.compile else self._features
 
     def includes_update(self, clock: Clock) -> bool:
@@ -75,12 +79,21 @@ class Step:
         return self.parts.space(generate(self.parts.called, latents, labels))
 
     def _loss(self, inputs: StepInputs, x: list[Tensor], noise: float | Tensor) -> Tensor:
-        space, real = self.parts.space, inputs.real
-        generated = space.append_conditions(dict(enumerate(x)), inputs.conditions)
-        loss = self.parts.objective(
-            generated, space.append_conditions(real.blocks, real.conditions), real.labels, noise
-        )
-        return loss + inputs.pull_loss(x, space)
+        if self.conditional:
+            return self.conditional(inputs, x, noise)
+        loss = self.parts.objective(dict(enumerate(x)), inputs.real.blocks, inputs.real.labels, noise)
+        return loss + inputs.pull_loss(x, self.parts.space)
+
+
+class PairStep(Step):
+    """The step of a `ConditionalGenerator`. Its problems are independent, so each rank takes its own pairs."""
+
+    def __call__(self, batch: Any, clock: Clock) -> Tensor:
+        assert self.conditional and isinstance(self.parts.generator, ConditionalGenerator)
+        ranks, rows = self.ranks, self.real.sampler.at(clock.step).rows.numpy()
+        own, noise = rows[ranks.share(len(rows))], self.parts.objective.flow.noise(*clock)
+        with seeded(derive(self.seed, "networks", clock.step * ranks.count + ranks.rank), self.device):
+            return self.conditional.of_pairs(self.parts.generator, own, noise) * (len(own) * ranks.count / len(rows))
 
 
 class GraphStep(Step):
@@ -122,7 +135,10 @@ def make_step(
         is_rehearsal: Work on a copy of the heads, and leave out the regression at the start of a paired run.
     """
     parts = parts._replace(objective=copy.deepcopy(parts.objective)) if is_rehearsal else parts
-    arguments = parts, real, options, ranks, Pairing(options.paired, regression=not is_rehearsal)
+    paired = 0.0 if real.data.domain.conditions.width else options.paired
+    arguments = parts, real, options, ranks, Pairing(paired, regression=not is_rehearsal)
+    if isinstance(parts.generator, ConditionalGenerator):
+        return PairStep(*arguments)
     if optimizer is None or options.cuda_graph is False or ranks.count > 1:
         return Step(*arguments)
     networks = [parts.generator, *parts.space.encoders]

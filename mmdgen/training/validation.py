@@ -26,14 +26,14 @@ def measure(generator: nn.Module, batches: RealBatches, real: list[Tensor] | Non
     model, real = Model(generator, data.domain), real or batches.validation
     count, size = max(len(real[0]), _FEWEST_SAMPLES), min(512, max(4, 2**20 // math.prod(data.domain.shape)))
     held = data.condition_rows(data.validation_rows)  # each sample gets the condition of a real one
-    given = None if held is None else torch.from_numpy(held)[torch.arange(count) % len(held)]
+    given = None if held is None else held[torch.arange(count) % len(held)]
     with seeded(derive(seed, "monitor"), device), model.evaluating():
         latents, parts = torch.randn(count, model.latent_dim, device=device), range(0, count, size)
         fake = batches.features.space.groups_of(
             model.outputs(latents[i : i + size], None, None if given is None else given[i : i + size]) for i in parts
         )
     if given is not None:
-        standard = data.domain.conditions.standardise(given).to(device)
+        standard = data.domain.conditions.encode(given).to(device)
         fake, real = ([beside_conditions(block, standard) for block in blocks] for blocks in (fake, real))
     kernel = Laplace([0.05, 0.2, 1.0])
     distances = [mmd2(x.transpose(0, 1), y.transpose(0, 1), kernel, unbiased=True).mean() for x, y in zip(fake, real)]

@@ -20,6 +20,7 @@ def upgraded_header(header: dict[str, Any], version: int) -> dict[str, Any]:
     if kind == "tables":  # version 2 kept a level for a class that it left out
         fields = (Field(**each) for each in old["fields"])
         codec["fields"] = [vars(each.with_levels(classes) if each.is_label and classes else each) for each in fields]
-    conditions = {"mean": old.get("condition_mean", []), "scale": old.get("condition_scale", [])}
+    moments = zip(old.get("condition_mean", []), old.get("condition_scale", []), strict=True)
+    conditions = [{"mean": mean, "scale": scale or 1.0} for mean, scale in moments]
     labels = {"classes": classes, "label_weights": old.get("label_weights", []), "conditions": conditions}
     return {"copies": False} | header | {"domain": {"kind": kind, "codec": codec, **labels}}

@@ -17,7 +17,7 @@ from mmdgen.model import Generator
 from mmdgen.model.codec import CONTRADICTION, Codec, require, require_array_form, require_finite
 from mmdgen.samples import Samples, chunks, column_moments
 from mmdgen.vectors.marginals import Decoder, Marginal
-from mmdgen.vectors.quantiles import describe_number, knots_for
+from mmdgen.vectors.quantiles import describe_number, describe_outcome, knots_for
 
 _FITTED_NUMBERS = 30_000_000  # a larger set is described by a random part of its rows
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_DRAWN_NUMBERS = 20_000, 200_000, 4_000_000  # to measure a generator's quantiles
@@ -78,6 +78,8 @@ class VectorCodec(Codec):
             return []  # quantiles would ignore a class of a few rows, which the user has chosen to keep
         privacy.require_enough(records, samples.name)
         knots, columns = knots_for(values.shape[1]), np.ascontiguousarray(values.T)
+        if samples.conditions is not None:
+            return [describe_outcome(column.astype(np.float64), records, knots) for column in columns]
         return [describe_number(column.astype(np.float64), records, False, knots) for column in columns]
 
     @property

@@ -30,6 +30,8 @@ class Vectors(Modality):
     sample_count = 2000
 
     def preset(self, samples: Samples, device: torch.device) -> str:
+        if samples.conditions is not None:
+            return "conditions"
         return "points" if samples.shape[0] <= _FEW_COLUMNS else "tables"
 
     def copy_finder(self, data: Dataset) -> "CopyFinder":

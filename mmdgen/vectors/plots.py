@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mmdgen.dataset import Dataset
 from mmdgen.errors import printable
+from mmdgen.metrics.classifier import classifier_auc
 from mmdgen.metrics.report import Scores
 from mmdgen.model import Model
 from mmdgen.pictures import BLUE, GREY, render
@@ -57,15 +58,13 @@ def against_condition(model: Model, data: Dataset) -> Image.Image:
     """Plot generated and held-out values of a single column against the first number of their conditions."""
     real, given = point_rows(data, data.validation_rows), data.condition_rows(data.validation_rows)
     assert given is not None
-    made = model.sample(len(real), 0, condition=given).cpu().numpy()
+    made = torch.cat([model.decode(*each) for each in model.blocks(len(real), 0, None, 1.0, given)]).cpu().numpy()
     generated, held_out = (torch.from_numpy(np.column_stack([given[:, 0], values])) for values in (made, real))
     return point_plot(generated, held_out)
 
 
 def worst_columns(model: Model, data: Dataset, remark: str) -> tuple[Scores, Image.Image]:
     """Return a classifier's AUC against held-out rows, and a picture of the columns and pairs that differ most."""
-    from mmdgen.vectors.differences import classifier_auc  # imports SciPy, which a plain plot does without
-
     real = point_rows(data, data.validation_rows)
     fake = model.sample(max(len(real), 500), seed=0).cpu().double().numpy()
     auc, title = classifier_auc(fake[: len(real)], real), "the columns and the pairs that differ most"

@@ -3,10 +3,13 @@
 import numpy as np
 
 from mmdgen import privacy
+from mmdgen.bend import Bend
 from mmdgen.vectors.marginals import Marginal
 
 _ALL_KNOTS = 20_000  # quantiles in all columns together, which bounds the size of a model's header
 _TAME = 12  # standard deviations that a column may span, and still go into a network as it is
+_MOST_STEPS = 1000  # in the range of a column that counts something
+_EDGE = 0.02  # the share of the data that shows whether it stops abruptly at an end
 
 
 def knots_for(columns: int) -> int:
@@ -53,6 +56,39 @@ def describe_number(column: np.ndarray, records: np.ndarray, warp: bool, knots: 
     if _has_wide_gap(column):  # mapping one column at a time would move points into the gaps between modes
         return Marginal(values[[0, -1]].tolist(), [0.0, 1.0], clipped=True, **cells)
     return Marginal(values.tolist(), shares.tolist(), **cells)
+
+
+def describe_outcome(column: np.ndarray, records: np.ndarray, knots: int) -> Marginal:
+    """Fit the marginal of a column that is to be generated given conditions.
+
+    A map from quantile to quantile would bend a simple law for each condition into a rough one. So a network sees the
+    column as it is, or with smoothly compressed tails, and samples may go a little past an end at which the data thins
+    out. Only a column with empty cells, or with frequent values that are no counts, is mapped as without conditions.
+    """
+    values, shares, has_atoms, usual = privacy.quantiles(column, records, knots)
+    if not len(values) or values[0] == values[-1] or np.isnan(column).any():
+        return describe_number(column, records, False, knots)
+    (step, decimals), span = _resolution(usual), values[-1] - values[0]
+    is_count = has_atoms and span * 10**decimals <= _MOST_STEPS * step
+    if has_atoms and not is_count:
+        return describe_number(column, records, False, knots)
+    bend = (
+        Bend.to_normal(values, shares) if not is_count and span > _TAME * _spread(values, shares) else Bend(values[0])
+    )
+    bent = bend(values)
+    near, width = np.interp([_EDGE, 1 - _EDGE], shares, bent), bent[-1] - bent[0]
+    thins_out = (abs(near - bent[[0, -1]]) > 3 * _EDGE * width) & (not is_count)
+    ends = np.where(thins_out, bend.inverse(bent[[0, -1]] + np.array([-1, 1]) * width / 4), values[[0, -1]])
+    ends = ends.clip(0 if values[0] >= 0 else -np.inf, 0 if values[-1] <= 0 else np.inf)
+    encoded = np.linspace(bend(ends[0]), bend(ends[1]), knots if bend.softness else 2)
+    grid = [ends[0], *bend.inverse(encoded[1:-1]), ends[1]]
+    form: dict = dict(step=step, decimals=decimals, clipped=True, reflected=not is_count)
+    return Marginal(list(map(float, grid)), np.linspace(0, 1, len(grid)).tolist(), encoded.tolist(), **form)
+
+
+def _spread(values: np.ndarray, shares: np.ndarray) -> float:
+    """Return the standard deviation of the normal law that has these quartiles."""
+    return float(np.ptp(np.interp([0.25, 0.75], shares, values))) / 1.349
 
 
 def _has_wide_gap(column: np.ndarray) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from mmdgen.dataset import Dataset
+from mmdgen.metrics.classifier import classifier_auc
 from mmdgen.metrics.copies import CopyFinder
 from mmdgen.metrics.report import Report, Scores, Scoring, compared_rows, distance_scores, make_report
 from mmdgen.model import Model
 from mmdgen.vectors.codec import VectorCodec, point_rows
-from mmdgen.vectors.differences import classifier_auc, column_distances, pair_distances
+from mmdgen.vectors.differences import column_distances, pair_distances
 
 
 def score_points(

@@ -18,12 +18,16 @@ from mmdgen import pictures
 from mmdgen.display import Display
 from mmdgen.files import write_csv
 from mmdgen.formats.config import config_text
+from mmdgen.metrics.calibration import PairScorer, in_words
+from mmdgen.metrics.calibration_plot import with_calibration
 from mmdgen.model import Model
 from mmdgen.run.callbacks import verdicts
 from mmdgen.run.callbacks.memorisation import MemorisationCheck
 from mmdgen.run.callbacks.verdicts import Row
 from mmdgen.run.folder import RunFolder
 from mmdgen.training import FlowModule
+
+_FORECAST_NUMBERS = 2**18  # in the samples from which a report measures coverage
 
 
 @dataclass(eq=False)
@@ -46,6 +50,7 @@ class Monitor(lightning.Callback):
     check: MemorisationCheck
     scorer: Callable[[Model], Row] | None
     history: list[Row] = field(default_factory=list)
+    _pairs: PairScorer | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
@@ -82,7 +87,20 @@ class Monitor(lightning.Callback):
             found |= self.scorer(module.model)
         model = self.check.model(module, rough=True) or module.model
         scores, picture = data.domain.modality.preview(model, data, self.check.latest)
+        if data.domain.conditions.width:
+            self._pairs = self._pairs or PairScorer(model, data, _FORECAST_NUMBERS)
+            forecasts = self._pairs.forecasts(model, 0)
+            scores, picture = scores | forecasts.scores(), with_calibration(picture, forecasts)
         return found | scores, picture
+
+    def calibration(self, module: FlowModule) -> list[str]:
+        """Say how well the exported model's intervals hold, and which step it is from, if it takes conditions."""
+        if not (self._pairs and module.selection):
+            return []
+        found = in_words(self.history[-1], len(self._pairs.held))
+        if len(module.real.data.partition.held_out) < 2:
+            return ["there are too few pairs to hold any out, so nothing shows whether the samples can be trusted"]
+        return [f"kept the weights of step {int(module.selection.step):,}, which did best on held-out pairs", found]
 
     def _report(self, trainer: lightning.Trainer, module: FlowModule, extra: Row) -> None:
         step, skipped = trainer.global_step, module.optimiser.skipped.item()
@@ -97,7 +115,12 @@ class Monitor(lightning.Callback):
         label = "held-out" if len(module.real.data.partition.held_out) >= 2 else "training"
         if trainer.is_global_zero:
             self._write(trainer, row, picture)
-        self.display.report(f"{label} MMD² {row['mmd2']:.2e}", picture)
+        if "crps" in row:
+            self.display.report(
+                f"{label} CRPS {row['crps']:.3g}, 90% intervals cover {row['coverage_90']:.0%}", picture
+            )
+        else:
+            self.display.report(f"{label} MMD² {row['mmd2']:.2e}", picture)
 
     def _write(self, trainer: lightning.Trainer, row: Row, picture: Image.Image) -> None:
         step = trainer.global_step

@@ -123,7 +123,7 @@ def _resolve(base: dict, file: dict, keywords: dict, data: DataModule, names: di
     parser = parsing.new_parser()
     parser.add_class_arguments(Settings, skip={"generator", *(key for key in opaque if "." not in key)})
     if "generator" not in opaque:
-        skip = {"shape", "num_classes"}
+        skip = {"shape", "num_classes", "conditions"}
         parser.add_subclass_arguments(nn.Module, "generator", skip=skip, instantiate=False, required=True)
     parsed = parsing.parse(parser, config, overrides)
     plain = {"version": CONFIG_VERSION, **names, **parsing.as_plain(parser, parsed)}

@@ -11,7 +11,7 @@ from mmdgen.errors import InputError
 from mmdgen.formats.model_file import OwnGenerator
 from mmdgen.importing import import_class, is_ours
 from mmdgen.model import Domain, Model
-from mmdgen.model.generator import Generator, code_dim_of
+from mmdgen.model.generator import ConditionalGenerator, Generator, code_dim_of
 from mmdgen.run.settings.limits import MAX_PARAMETERS
 
 
@@ -51,13 +51,14 @@ class GeneratorRecipe:
         return int(min(wanted, self.kind.most_labels(rows))) if issubclass(self.kind, Generator) else wanted
 
     def build(self, domain: Domain) -> nn.Module:
-        """Return the generator. Its class is given the data's ``shape`` and ``num_classes``, if it takes them."""
+        """Return the generator. Its class gets those of ``shape``, ``num_classes`` and ``conditions`` it takes."""
         if self.instance is not None:
             return self.instance
         accepted = inspect.signature(self.kind).parameters
         if domain.classes and "num_classes" not in accepted:
             raise InputError(f"to be conditional, {self.kind.__name__} must take num_classes, and labels in forward.")
         from_data = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
+        from_data |= {"conditions": domain.conditions.width} if issubclass(self.kind, ConditionalGenerator) else {}
         arguments = self.arguments | {key: value for key, value in from_data.items() if key in accepted}
         if is_ours(self.kind):
             with torch.device("meta"):
@@ -67,7 +68,8 @@ class GeneratorRecipe:
                     f"the generator would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}."
                 )
         generator = self.kind(**arguments)
-        if domain.conditions.width and is_ours(self.kind):  # conditions take the place of latents, so add as many
+        if domain.conditions.width and is_ours(self.kind) and "conditions" not in arguments:
+            # Conditions take the place of latents, so add as many.
             generator = self.kind(**arguments | {"latent_dim": code_dim_of(generator) + domain.conditions.width})
         generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these
         return generator
