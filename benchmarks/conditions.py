@@ -101,7 +101,11 @@ def disc_case(name, settings, seed):
     real, places = discs(rng, 100)
     centres, radii, _ = measure_discs(model.sample(2000, seed, condition=places.repeat(20, 0)).numpy()[:, 0])
     distances = np.linalg.norm(centres - places.repeat(20, 0), axis=1)
-    yield (distances < 1).mean(), radii.reshape(100, 20).std(1, ddof=1).mean() / measure_discs(real)[1].std(), distances.mean()
+    yield (
+        (distances < 1).mean(),
+        radii.reshape(100, 20).std(1, ddof=1).mean() / measure_discs(real)[1].std(),
+        distances.mean(),
+    )
 
 
 def main():
@@ -112,7 +116,10 @@ def main():
     args = parser.parse_intermixed_args()
     print("| case | row | seed | CPU seconds | coverage | spread | error |\n" + "| --- " * 7 + "|")
     for name, row, seed in itertools.product(args.cases, args.rows, args.seeds):
-        start, stages = time.process_time(), (disc_case if name == "disc" else normal_case)(name, shlex.split(row), seed)
+        start, stages = (
+            time.process_time(),
+            (disc_case if name == "disc" else normal_case)(name, shlex.split(row), seed),
+        )
         next(stages)
         seconds, scores = time.process_time() - start, " | ".join(f"{score:.3f}" for score in next(stages))
         print(f"| {name} | {row or 'mmdgen'} | {seed} | {seconds:.0f} | {scores} |", flush=True)

@@ -1,12 +1,11 @@
 # Points with conditions: a mixture for two columns at a time, with a conditional flow for each real pair
 version: 1
 steps: 5000
-most_passes: 100
-batch_size: 128
-real_batch_size: 128
+most_passes: 200
+batch_size: 384
 smallest_class: 8
-lr: 0.01
-weight_decay: 1.0
+lr: 0.005
+weight_decay: 2.0
 warm_up: 50
 hold: 0.23
 ema: 0.99

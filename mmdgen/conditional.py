@@ -51,6 +51,20 @@ class ConditionalFlow(NoisyFlow):
         noised = halves + beta * torch.randn_like(halves) if isinstance(beta, Tensor) or beta else halves
         return torch.add(halves, witness.grad(noised), alpha=-self.step_size).flatten(-3, -2)
 
+    def loss(
+        self,
+        x: Tensor,
+        y: Tensor,
+        beta: float | Tensor | None = None,
+        labels: Tensor | None = None,
+        **weights: Tensor | None,
+    ) -> Tensor:
+        """As `NoisyFlow.loss`. With no noise and one update, its gradient is that of ``step_size`` times `gap`."""
+        if (own := weights.get("x_weights")) is not None and own.shape[-1] % 2 == 0:  # each half counts the same
+            halves = own.unflatten(-1, (2, -1))
+            weights["x_weights"] = (halves / halves.sum(-1, keepdim=True)).flatten(-2)
+        return super().loss(x, y, beta, labels, **weights)
+
     def gap(self, x: Tensor, y: Tensor, **weights: Tensor | None) -> Tensor:
         """The mean kernel score: an unbiased estimate of the MMD² between each condition's law and its real sample.
 

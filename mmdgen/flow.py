@@ -152,7 +152,7 @@ class NoisyFlow(nn.Module):
 def witness_gap(witness: Witness, x: Tensor, y: Tensor, weights: Mapping[str, Tensor | None]) -> Tensor:
     """The witness's mean over ``x`` less its mean over ``y``, with a gradient by the weights alone."""
     with torch.no_grad():
-        at_x, at_y = witness(x), witness(y)
+        at_x, at_y = witness(torch.cat(as_samples(x, y), dim=-2)).split([x.shape[-2], y.shape[-2]], dim=-1)
     return _mean(at_x, weights.get("x_weights")) - _mean(at_y, weights.get("y_weights"))
 
 

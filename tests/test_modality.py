@@ -29,11 +29,21 @@ from mmdgen.training import FlowModule
 pytestmark = pytest.mark.usefixtures("workdir")
 
 HOMES = ("images", "tables", "vectors")
-LISTS = ("modalities.py", "nets.py", "data/sources.py")
-"""They name the built-in kinds, networks and data modules."""
+LISTS = ("modalities.py", "nets.py", "data/sources.py", "data/conditions.py")
+"""They name the built-in kinds, networks and data modules. The last reads a table of conditions for any kind."""
 OLDER_FILES = ("upgrades",)
 """Files of older versions do not say which kind they are."""
-NO_DATA_SETS = ("sums", "heads", "two_sample", "experiments", "kernels.py", "flow.py", "discrepancy.py", "testing.py")
+NO_DATA_SETS = (
+    "sums",
+    "heads",
+    "two_sample",
+    "experiments",
+    "kernels.py",
+    "flow.py",
+    "conditional.py",
+    "discrepancy.py",
+    "testing.py",
+)
 """The mathematics takes plain tensors, whose dimensions it checks."""
 
 

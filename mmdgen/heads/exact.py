@@ -52,8 +52,6 @@ class Exact(Head):
         self.guidance = guidance
 
     def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:
-        if (self.leave_out or self.equalise) and x.shape[-2] < 2:
-            raise InputError("leave_out and equalise need at least 2 particles.")
         if self.guidance and y.ndim > 2 and len(y) > 1:
             y, y_weights = _guided(y, y_weights, self.guidance)
         return _ExactWitness(self, x, y, x_weights, y_weights)
@@ -96,6 +94,8 @@ class _ExactWitness(Witness):
 
     def _force(self, offset: Tensor | None) -> Tensor:
         head, n, radial = self.head, self.n, is_radial(self.head.kernel)
+        if (head.leave_out or head.equalise) and n < 2:
+            raise InputError("leave_out and equalise need at least 2 particles.")
         apart = head.balance or head.equalise
         terms = head.kernel.terms() if apart else [(1.0, head.kernel)]
         kernels, z = [kernel for _, kernel in terms], self._shifted(offset)

@@ -33,7 +33,7 @@ class Images(Modality):
     own_options = ("size", "fallback_size")
     validation_rows, chunk_rows, scale_numbers, trial_samples = 512, 128, 0, 16
     suits_16_bits = fills_memory = True
-    unpaired_weight = 1.0
+    unpaired_weight = 0.3
 
     def check(self, samples: Samples) -> Samples:
         return as_images(samples)

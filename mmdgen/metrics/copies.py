@@ -101,7 +101,7 @@ class CopyFinder:
         near = matches.within(self.ratio)
         by_class = zip(classes, near.reshape(-1, each), matches.rows.reshape(-1, each))
         named = [name for name, met, rows in by_class if name and met.sum() > _most(rows, self.chance_in_class(name))]
-        sides = self._sides(held_out)
+        sides = self._sides(held_out if self.nearest.unsearched is None else held_out[:0])
         is_copying = bool(named) or self._copies(matches, sides)
         return Finding(len(near), int(near.sum()), is_copying, named, self._visible_rate(matches, held_out, sides))
 

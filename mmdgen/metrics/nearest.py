@@ -43,6 +43,8 @@ class NearestReal:
         duplicate_share: Real samples that are nearer than this share of the typical distance count as duplicates.
         storage: The type in which the embedded data set is kept.
         chunk_rows: How many rows are embedded at once.
+        unsearched: Rows that a model's samples are not matched with. A model with conditions is sampled at those of
+            the held-out rows, which it should come near.
     """
 
     duplicate_share, storage, chunk_rows = 1e-6, torch.float32, 4096
@@ -52,6 +54,7 @@ class NearestReal:
         some = self.embed(data.rows(np.linspace(0, self.count - 1, min(self.count, 256)).astype(int)))
         self.centre, self.typical = some.mean(0), typical_distance(some.flatten(1)) or 1.0
         self.duplicate = self.typical * self.duplicate_share
+        self.unsearched = None if data.samples.conditions is None else data.partition.held_out
 
     def embed(self, rows: Tensor) -> Tensor:
         """Map rows in network units to the tensors between which distances are taken."""
@@ -80,7 +83,7 @@ class NearestReal:
         """Match a model's samples, which are in the data's units."""
         encoded = (self.data.domain.codec.encode_batch(batch.cpu()) for batch in batches)
         queries = torch.cat([self.embed(batch) - self.centre for batch in encoded])
-        return self._matches(*self.neighbours(queries, 1), NEIGHBOUR)
+        return self._matches(*self.neighbours(queries, 1, without=self.unsearched), NEIGHBOUR)
 
     def of_rows(self, rows: np.ndarray) -> Matches:
         """Match real samples, each as if it had been held out from the rest."""
@@ -93,13 +96,19 @@ class NearestReal:
         return Matches(nearest.numpy(), distances.numpy() / size, reaches[places].numpy() / size)
 
     def neighbours(
-        self, queries: Tensor, rank: int, beyond: float | None = None, records: np.ndarray | None = None
+        self,
+        queries: Tensor,
+        rank: int,
+        beyond: float | None = None,
+        records: np.ndarray | None = None,
+        without: np.ndarray | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return the distance and the row of each query's real neighbour of some ``rank``.
 
         Args:
             beyond: Count only rows that are further than this, and equal rows once.
             records: A record for each query, whose rows do not count.
+            without: Rows that count for no query.
         """
         views = self.views(queries)
         best, rows = queries.new_full((len(queries), rank), math.inf), torch.zeros(len(queries), rank, dtype=torch.long)
@@ -112,6 +121,8 @@ class NearestReal:
                 squared.masked_fill_(
                     torch.from_numpy(records[:, None] == self.data.samples.records_of(chunk)), math.inf
                 )
+            if without is not None:
+                squared.masked_fill_(torch.from_numpy(np.isin(chunk, without)), math.inf)
             (nearer,) = (squared.amin(1) < best[:, -1]).nonzero(as_tuple=True)  # few, after the first chunks
             values, places = squared[nearer].topk(min(rank, len(real)), largest=False)
             best[nearer], kept = torch.cat([best[nearer], values], dim=1).topk(rank, largest=False)

@@ -52,6 +52,10 @@ class Codec(abc.ABC):
         """Limit a generator's output as `decode` will, so that training cannot rely on values that nobody sees."""
         return output
 
+    def limits(self) -> Tensor | None:
+        """Return the least and the greatest output ``(2, *shape)`` that `decode` leaves where it is, if it clips."""
+        return None
+
     def to_array(self, samples: Tensor) -> np.ndarray:
         """Convert decoded samples to an array of the form that the training data had."""
         return samples.cpu().numpy()

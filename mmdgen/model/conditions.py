@@ -11,13 +11,11 @@ import torch
 from torch import Tensor
 
 from mmdgen import privacy
-from mmdgen.bend import Bend
 from mmdgen.condition_cells import as_floats, columns_of
 from mmdgen.errors import ConditionWarning, InputError, counted
 from mmdgen.model.codec import CONTRADICTION, require, require_finite
 from mmdgen.samples import Samples
-
-_MARGIN = 0.25  # of a column's range: a condition that is further outside it counts as far, and is held there
+from mmdgen.tails import Bend, margin
 
 
 @dataclass(frozen=True)
@@ -249,5 +247,5 @@ def _nearly_normal(values: np.ndarray, shares: np.ndarray, numbers: np.ndarray) 
     """Return the `ConditionColumn` fields that bring a column with these quantiles near to a standard normal law."""
     bend = Bend.to_normal(values, shares)
     ends, bent = bend(values[[0, -1]]), bend(numbers[~np.isnan(numbers)].clip(values[0], values[-1]))
-    limits = bend.inverse(ends + _MARGIN * (ends - ends[::-1])).tolist()
+    limits = bend.inverse(ends + margin(len(bent)) * (ends - ends[::-1])).tolist()
     return {**bend._asdict(), "mean": float(bent.mean()), "scale": float(bent.std()) or 1.0, "limits": limits}

@@ -59,10 +59,18 @@ class ConditionalGenerator(Generator):
     """A generator for data with conditions that makes its own weighted particles for each real pair.
 
     A run gives its constructor ``conditions``: how many of its first latents hold the encoded condition.
+
+    Attributes:
+        problems_per_pair: A step takes ``batch_size`` divided by this many pairs, so that wide samples cost no more.
     """
+
+    problems_per_pair = 1
 
     def fit_pairs(self, samples: Tensor, conditions: Tensor, labels: Tensor | None) -> None:
         """Set starting weights from training samples in network units, with their encoded conditions and classes."""
+
+    def keep_within(self, limits: Tensor) -> None:
+        """Take note of the data's `Codec.limits`, beyond which an output would be clipped."""
 
     def problems(self, samples: Tensor, conditions: Tensor, labels: Tensor | None) -> Problems:
         """Return particles for each real pair of a batch, which is given as for `fit_pairs`."""

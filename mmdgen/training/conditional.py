@@ -56,7 +56,7 @@ class ConditionalLoss:
         """Return the loss of a batch with features ``x``, in which each condition has ``inputs.siblings`` samples."""
         real, generated = inputs.real, dict(enumerate(x))
         joint = self.space.append_conditions(generated, inputs.conditions)
-        joint_real = self.space.append_conditions(real.blocks, real.conditions)
+        joint_real = _balancing(self.space.append_conditions(real.blocks, real.conditions), inputs)
         unpaired, losses = self.real.data.domain.modality.unpaired_weight, []
         for number, use in enumerate(self.objective.uses):
             if number not in self.flows:
@@ -67,7 +67,7 @@ class ConditionalLoss:
             particles, y = _as_problems(x[use.block], own)
             losses.append(use.weight * self.flows[number].loss(particles, y, noise / math.sqrt(y.shape[-1])))
             if unpaired:
-                losses.append(unpaired * self.objective.loss_of(use, generated, real.blocks, real.labels, noise))
+                losses.append(unpaired * self.objective.loss_of(use, joint, joint_real, real.labels, noise))
         return torch.stack(losses).sum()
 
     def of_pairs(self, generator: ConditionalGenerator, rows: np.ndarray, noise: float | None) -> Tensor:
@@ -119,6 +119,16 @@ class ConditionalLoss:
         ) if data.domain.classes else None
 
 
+def _balancing(real: Mapping[int, Tensor], inputs: StepInputs) -> dict[int, Tensor]:
+    """Keep so many real samples of each problem that, in a whole batch, a partner attracts as much as siblings repel."""
+    problems = 1 if inputs.real.labels is None else len(inputs.real.labels)
+    count = round((inputs.size // problems - 1) / (inputs.siblings - 1))
+    return {i: block.unflatten(0, (problems, -1))[:, :count].flatten(0, 1) for i, block in real.items()}
+
+
 def _as_problems(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Reshape features ``(pairs * siblings, groups, d)`` and ``(pairs, groups, d)`` to a problem for each group."""
-    return x.unflatten(0, (len(y), -1)).transpose(1, 2), y[:, :, None]
+    """Reshape features ``(pairs * siblings, groups, d)`` and ``(pairs, groups, d)`` to a problem for each group.
+
+    The first dimension has length 1, since a head's ``guidance`` would set the problems along it against each other.
+    """
+    return x.unflatten(0, (len(y), -1)).transpose(1, 2)[None], y[None, :, :, None]

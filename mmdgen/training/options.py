@@ -44,7 +44,7 @@ class TrainingOptions:
     warm_up: int = 200
     hold: float = 0.0
     paired: float = 0.0
-    particles: int = 4
+    particles: int = 2
     likelihood: float = 1.0
     feature_cache_mb: float | None = field(default=None, metadata=MAY_CHANGE)
     compile: bool = field(default=False, metadata=OF_THE_CALL)

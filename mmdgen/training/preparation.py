@@ -66,12 +66,16 @@ class Preparation:
             codec = data.domain.codec.succeeding(trained.codec, self.parts.generator)
             data = replace(data, domain=replace(data.domain, codec=codec))
         if isinstance(generator := self.parts.ema_generator, ConditionalGenerator):
-            real = RealBatches(
-                data, features, replace(batches or DataOptions(), real_batch_size=self.options.batch_size)
+            pairs = max(
+                self.options.batch_size // generator.problems_per_pair, self.ranks.count * DataOptions.problems_per_step
             )
+            real = RealBatches(data, features, replace(batches or DataOptions(), real_batch_size=pairs))
             (loss := ConditionalLoss(self.parts.objective, real, self.options)).check(generator)
             if not trained:
                 loss.start(generator)
+            if not stored and (limits := data.domain.codec.limits()) is not None:
+                generator.keep_within(limits)
+            if not stored:
                 self.parts.generator.load_state_dict(generator.state_dict())
         else:
             real = RealBatches(data, features, batches or DataOptions())

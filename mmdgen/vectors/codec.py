@@ -97,8 +97,11 @@ class VectorCodec(Codec):
         return self.names or [f"column {j}" for j in range(self.sample_shape[0])]
 
     def encode(self, values: np.ndarray) -> Tensor:
+        return self.standardised(_slots(self.marginals, values.reshape(len(values), -1)))
+
+    def standardised(self, slots: np.ndarray) -> Tensor:
+        """Convert slots ``(n, slots)`` to network units."""
         mean, scale = self._units.numpy()
-        slots = _slots(self.marginals, values.reshape(len(values), -1))
         return torch.from_numpy(((slots - mean) / np.where(scale, scale, 1)).astype(np.float32))
 
     def decode(self, output: Tensor) -> Tensor:
@@ -108,6 +111,10 @@ class VectorCodec(Codec):
         if self.dtype == "float32":
             return points.float().to(output.device)
         return points if self.dtype in ("float64", "uint64") else points.round().long()
+
+    def limits(self) -> Tensor | None:
+        ends = [pair if each.clipped else (-math.inf, math.inf) for each in self.marginals for pair in each.slot_ranges]
+        return self.standardised(np.array(ends).T) if ends else None
 
     def to_array(self, samples: Tensor) -> np.ndarray:
         return samples.cpu().numpy().astype(self.dtype).reshape(-1, *self.row_shape)

@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mmdgen.dataset import Dataset
@@ -23,7 +22,7 @@ class _NearestRow(NearestReal):
         codec = VectorCodec.of(self.data)
         if not (bounds := [pair for marginal in codec.marginals for pair in marginal.slot_ranges]):
             return []
-        return list(torch.from_numpy((np.array(bounds).T - codec.mean) / np.where(codec.scale, codec.scale, 1)).float())
+        return list(codec.standardised(np.array(bounds).T))
 
 
 def copy_finder(data: Dataset) -> RowCopyFinder:

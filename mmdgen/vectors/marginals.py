@@ -29,7 +29,6 @@ class Marginal:
         empty_above: The output of the second slot above which a cell is empty.
         order: For a category, its levels with similar ones side by side. Its ``values`` are indices into this list.
         clipped: Keep the generator's own distribution, and only clip it to the data's range.
-        reflected: Mirror an output that lies beyond that range back into it, so that none pile up at its ends.
     """
 
     values: list[float] = field(default_factory=list)
@@ -42,7 +41,6 @@ class Marginal:
     empty_above: float = 0.5
     order: list[int] = field(default_factory=list)
     clipped: bool = False
-    reflected: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -114,13 +112,9 @@ class Decoder:
         self.step, self.ten = _table([[m.step, 10**m.decimals] for m in marginals]).split(1, dim=1)
         self.empty_above = _table([[m.empty_above if m.empty else np.inf] for m in marginals])
         self.is_category = torch.tensor([[bool(m.order)] for m in marginals])
-        self.reflected = torch.tensor([[bool(m.reflected)] for m in marginals])
-        self.reflects = bool(self.reflected.any())
 
     def __call__(self, slots: Tensor) -> Tensor:
         x = slots[:, self.first_slots].T.contiguous()
-        if self.reflects:
-            x = torch.where(self.reflected, 2 * x.clamp(self.inputs[:, :1], self.inputs[:, -1:]) - x, x)
         if torch.compiler.is_exporting():  # ONNX has no search
             passed = (x[..., None] >= self.inputs[:, None]).sum(-1)
         else:

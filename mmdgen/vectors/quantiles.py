@@ -3,7 +3,7 @@
 import numpy as np
 
 from mmdgen import privacy
-from mmdgen.bend import Bend
+from mmdgen.tails import Bend, margin
 from mmdgen.vectors.marginals import Marginal
 
 _ALL_KNOTS = 20_000  # quantiles in all columns together, which bounds the size of a model's header
@@ -77,12 +77,14 @@ def describe_outcome(column: np.ndarray, records: np.ndarray, knots: int) -> Mar
     )
     bent = bend(values)
     near, width = np.interp([_EDGE, 1 - _EDGE], shares, bent), bent[-1] - bent[0]
-    thins_out = (abs(near - bent[[0, -1]]) > 3 * _EDGE * width) & (not is_count)
-    ends = np.where(thins_out, bend.inverse(bent[[0, -1]] + np.array([-1, 1]) * width / 4), values[[0, -1]])
+    thins_out = (abs(near - bent[[0, -1]]) > 3 * _EDGE * width) | (len(column) < 20 / _EDGE)
+    beyond = np.where(thins_out, margin(len(column)), privacy.LEAST_RECORDS / len(column))
+    ends = bend.inverse(bent[[0, -1]] + np.array([-1, 1]) * width * beyond)
+    ends = ends if not is_count else (ends * 10**decimals / step).round() * step / 10**decimals
     ends = ends.clip(0 if values[0] >= 0 else -np.inf, 0 if values[-1] <= 0 else np.inf)
     encoded = np.linspace(bend(ends[0]), bend(ends[1]), knots if bend.softness else 2)
     grid = [ends[0], *bend.inverse(encoded[1:-1]), ends[1]]
-    form: dict = dict(step=step, decimals=decimals, clipped=True, reflected=not is_count)
+    form: dict = dict(step=step, decimals=decimals, clipped=True)
     return Marginal(list(map(float, grid)), np.linspace(0, 1, len(grid)).tolist(), encoded.tolist(), **form)
 
 

@@ -1,62 +1,98 @@
-from pathlib import Path
+import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from support import commands
-from support.commands import QUICK
-from support.data import modes, pairs
-from support.training import flow, trainer
-from torch.utils.data import DataLoader, TensorDataset
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
 
-import mmdgen
-from mmdgen import InputError
-from mmdgen.data import ArrayDataModule
-from mmdgen.nets import MLP
-from mmdgen.training import FlowModule
-
-pytestmark = pytest.mark.usefixtures("workdir")
+from mmdgen import ConditionWarning, InputError
+from mmdgen.model import Conditions
+from mmdgen.samples import Samples
 
 
-def test_both_modes_are_right_at_conditions_that_training_never_saw():
-    model = mmdgen.train(pairs(5000), steps=1500, batch_size=192, real_batch_size=192)
-    for c in (-0.5, 0.5):
-        near = np.abs(model.sample(2000, seed=0, condition=c).numpy() - modes(c)) < 0.35
-        assert near.mean(0) == pytest.approx([0.5, 0.5], abs=0.08)
-    each = model.sample(300, seed=0, condition=np.tile([-0.5, 0.5], 150))
-    torch.testing.assert_close(each[1::2], model.sample(300, seed=0, condition=0.5)[1::2])
-    for condition, message in [(None, "needs a condition"), ([1, 2, 3], "once or for each of 5")]:
-        with pytest.raises(InputError, match=message):
-            model.sample(5, condition=condition)
+def fitted(values):
+    conditions = Conditions.fit(Samples(np.arange(len(values))).with_conditions(values))
+    return Conditions.from_header(json.loads(json.dumps(conditions.as_header())))
 
 
-@pytest.mark.plots
-@pytest.mark.parametrize("shape", [(300, 1), (300, 8, 8)])
-def test_the_command_trains_resumes_samples_and_scores_pairs(shape, hub, capsys):
-    rng = np.random.default_rng(0)
-    np.savez("pairs.npz", x=rng.random(shape), conditions=rng.random((300, 3)))
-    for steps in (2, 4):
-        assert commands.train("--data", "pairs.npz", "--steps", steps) == 0
-    assert "given 3 numbers" in capsys.readouterr().out
-    assert commands.mmdgen("sample", "runs/pairs", "--condition", 0.1, -0.2, 0.3, "--out", "a.npy") == 0
-    assert commands.mmdgen("sample", "runs/pairs", "--out", "b.npy") == 2
-    assert not Path("b.npy").exists()
-    assert commands.mmdgen("eval", "runs/pairs", "--data", "pairs.npz", "--network", "test_resnet") == 0
+def encoded(conditions, values, count=None):
+    return conditions.encode(conditions.read(values, count or len(values), strict=False)).numpy()
 
 
-def test_fractions_are_conditions_and_never_classes_or_dropped():
-    x, c = pairs(300)
-    domain = ArrayDataModule(x, labels=c, conditional=True).domain
-    assert (domain.classes, domain.conditions.mean) == ([], [pytest.approx(c.mean())])
-    with pytest.raises(InputError, match="batches have conditions"):
-        trainer(max_steps=1).fit(FlowModule(MLP(1), flow()), DataLoader(TensorDataset(*map(torch.tensor, (x, c))), 50))
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.floats(0.01, 3), st.floats(-20, 20), st.sampled_from([-1, 1]))
+def test_a_skewed_condition_in_any_units_becomes_nearly_normal_and_keeps_its_order(skew, log_unit, sign):
+    values = np.sort(sign * np.random.default_rng(0).lognormal(log_unit, skew, 2000))
+    seen = encoded(fitted(values), values)[:, 0]
+    assert (np.diff(seen) >= 0).all()
+    assert stats.kstest(seen, "norm").statistic < 0.06
 
 
-@pytest.mark.parametrize("conditional", [None, True])
-def test_a_run_on_samples_with_both_classes_and_conditions_resumes(conditional):
-    x, c = pairs(300)
-    for steps in (1, 2):
-        model = mmdgen.train(
-            ArrayDataModule(x, x > 100, conditions=c), conditional=conditional, **QUICK | {"steps": steps}
-        )
-    assert (len(model.domain.classes), model.domain.conditions.width) == (2 if conditional else 0, 1)
+def test_an_outlier_does_not_change_how_the_other_conditions_are_seen():
+    values = np.random.default_rng(0).uniform(-1, 1, 2000)
+    assert encoded(fitted(np.append(values, 99999)), values) == pytest.approx(encoded(fitted(values), values), abs=0.02)
+
+
+def test_a_far_condition_is_named_and_the_data_own_are_not():
+    values = np.random.default_rng(0).standard_normal((2000, 2))
+    conditions = fitted(values)
+    conditions.read(values, 2000)
+    with pytest.warns(ConditionWarning, match="value 2 of the condition is 40"):
+        conditions.read([0, 40], 1)
+
+
+TABLE = pd.DataFrame(
+    {
+        "size": np.where(np.arange(60) % 10, np.arange(60.0), np.nan),
+        "kind": ["a", "b", None] * 20,
+        "day": pd.date_range("2024-01-01", periods=60),
+        "is_new": [True, False] * 30,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        TABLE.iloc[[1], ::-1],
+        TABLE.iloc[1],
+        {"is_new": False, "day": "2024-01-02", "kind": "b", "size": 1, "other": 3},
+        [1, "b", pd.Timestamp("2024-01-02"), False],
+        ["1", "b", "2024-01-02", "false"],
+    ],
+)
+def test_every_form_of_a_condition_is_the_same(condition):
+    conditions = fitted(TABLE)
+    assert encoded(conditions, condition, 3) == pytest.approx(encoded(conditions, TABLE)[[1, 1, 1]])
+
+
+def test_levels_and_empty_cells_get_inputs_of_their_own():
+    conditions = fitted(TABLE)
+    seen = encoded(conditions, TABLE)
+    assert seen[:3, 1:5].tolist() == [[1, 0, 1, 0], [0, 0, 0, 1], [0, 1, 0, 0]]
+    assert conditions.read(conditions.example(), 1).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        (None, "needs a condition"),
+        ({"size": 1}, "lacks 'kind', 'day', 'is_new'"),
+        ([1, "z", "2024-01-02", True], "'kind' has no value 'z'"),
+        (["big", "a", "2024-01-02", True], "'size' must be a number"),
+        ([1, "a", None, True], "'day' must be finite"),
+        (TABLE[:3], "once or for each of 5"),
+    ],
+)
+def test_a_condition_that_cannot_be_used_is_refused(condition, message):
+    with pytest.raises(InputError, match=message):
+        fitted(TABLE).read(condition, 5)
+
+
+def test_gradients_reach_a_condition():
+    conditions, value = fitted(np.random.default_rng(0).lognormal(0, 2, 500)), torch.ones(1, 1, requires_grad=True)
+    conditions.insert(torch.zeros(1, 2), value).sum().backward()
+    assert value.grad.item() == pytest.approx(0.5, rel=0.2)  # as of log(value) / 2

@@ -71,5 +71,16 @@ class GeneratorRecipe:
         if domain.conditions.width and is_ours(self.kind) and "conditions" not in arguments:
             # Conditions take the place of latents, so add as many.
             generator = self.kind(**arguments | {"latent_dim": code_dim_of(generator) + domain.conditions.width})
+            _favour_conditions(generator, domain.conditions.width)
         generator.init_args = getattr(generator, "init_args", arguments)  # `mmdgen.load` builds it from these
         return generator
+
+
+@torch.no_grad()
+def _favour_conditions(generator: nn.Module, width: int) -> None:
+    """Make the conditions dominate a new generator's first layer. Amid many random latents they go unnoticed."""
+    count = code_dim_of(generator)
+    layers = (part for part in generator.modules() if isinstance(part, nn.Linear) and part.in_features == count)
+    if first := next(layers, None):
+        first.weight[:, :width] *= (count / width) ** 0.5
+        first.weight[:, width:] *= 0.3

@@ -1,4 +1,4 @@
-"""`Bend`: a smooth map that tames a skewed or long-tailed column."""
+"""The tails of a column: a smooth map that tames skewed or long ones, and how far they may reach."""
 
 import statistics
 from typing import Any, NamedTuple
@@ -7,6 +7,14 @@ import numpy as np
 
 _LEVELS = np.linspace(0.005, 0.995, 99)
 _NORMAL_ENOUGH = 0.01  # the share of their variance by which a column's quantiles may miss a normal law's
+
+
+def margin(count: int) -> float:
+    """Return how far new values may well lie beyond the stored range of ``count`` values, as a share of that range.
+
+    The range leaves out a few values at each end, which is much of a small column.
+    """
+    return min(1.5, 0.25 + 100 / count)
 
 
 class Bend(NamedTuple):
