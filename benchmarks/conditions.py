@@ -4,8 +4,8 @@
 
 Each argument is a row of settings for ``mmdgen train``. A case is scored at 1,000 new conditions. ``spread`` is the
 samples' standard deviation over the true one, and ``error`` that of their mean, in true standard deviations. For
-``disc``, the three are: the share of discs within a pixel of the place asked for, the spread of their radii over the
-data's, and their mean distance from that place in pixels.
+``disc``, the three are: the share of discs within a pixel of the place asked for, the spreads of their radii and
+brightness over the data's, and their mean distance from that place in pixels.
 """
 
 import argparse
@@ -99,13 +99,12 @@ def disc_case(name, settings, seed):
     model, _ = train_row(discs(rng, 5000), ["--minutes", "1.8", *settings], seed=seed, device="cpu")
     yield
     real, places = discs(rng, 100)
-    centres, radii, _ = measure_discs(model.sample(2000, seed, condition=places.repeat(20, 0)).numpy()[:, 0])
+    centres, *made = measure_discs(model.sample(2000, seed, condition=places.repeat(20, 0)).numpy()[:, 0])
     distances = np.linalg.norm(centres - places.repeat(20, 0), axis=1)
-    yield (
-        (distances < 1).mean(),
-        radii.reshape(100, 20).std(1, ddof=1).mean() / measure_discs(real)[1].std(),
-        distances.mean(),
-    )
+    spreads = [
+        own.reshape(100, 20).std(1, ddof=1).mean() / true.std() for own, true in zip(made, measure_discs(real)[1:])
+    ]
+    yield (distances < 1).mean(), spreads, distances.mean()
 
 
 def main():
@@ -121,7 +120,10 @@ def main():
             (disc_case if name == "disc" else normal_case)(name, shlex.split(row), seed),
         )
         next(stages)
-        seconds, scores = time.process_time() - start, " | ".join(f"{score:.3f}" for score in next(stages))
+        seconds, scores = (
+            time.process_time() - start,
+            " | ".join(", ".join(f"{x:.3f}" for x in np.ravel(score)) for score in next(stages)),
+        )
         print(f"| {name} | {row or 'mmdgen'} | {seed} | {seconds:.0f} | {scores} |", flush=True)
 
 

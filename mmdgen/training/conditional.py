@@ -120,7 +120,7 @@ class ConditionalLoss:
 
 
 def _balancing(real: Mapping[int, Tensor], inputs: StepInputs) -> dict[int, Tensor]:
-    """Keep so many real samples of each problem that, in a whole batch, a partner attracts as much as siblings repel."""
+    """Keep so many real samples of each problem that a sample's partner attracts it as much as its siblings repel."""
     problems = 1 if inputs.real.labels is None else len(inputs.real.labels)
     count = round((inputs.size // problems - 1) / (inputs.siblings - 1))
     return {i: block.unflatten(0, (problems, -1))[:, :count].flatten(0, 1) for i, block in real.items()}

@@ -54,42 +54,40 @@ class LatentSampler:
     particles: int = 1
 
     def at(self, step: int, pull: float, real: RealBatch, ranks: Ranks) -> StepInputs:
-        """Draw the inputs of a step. With a ``pull`` above 0, each latent is the code of its real partner."""
+        """Draw the inputs of a step. With a ``pull`` above 0, each latent is the code of a real partner of its own."""
         device, (problems, each) = next(iter(real.blocks.values())).device, self._layout(real)
+        is_paired = real.codes is not None and pull > 0
+        siblings = 1 if is_paired else min(self.particles, each // 2 * 2)
+        each -= each % siblings
         rng, mine = torch.Generator(device).manual_seed(derive(self.seed, "step", step)), ranks.share(each * problems)
         latents = torch.randn(each * problems, self.latent_dim, generator=rng, device=device)
         labels = None if real.labels is None else real.labels.repeat_interleave(each)[mine]
         conditions = partners = None
-        if real.codes is not None and pull:
-            places = self._partners(real)
+        if real.codes is not None and is_paired:
+            places = self._partners(real, each, 1)
             partners = to_device(places, device)
             latents[:, : real.codes.shape[1]] = to_device(real.codes[places], device)
         if real.conditions is not None:
-            partners = to_device(self._partners(real), device)
+            partners = to_device(self._partners(real, each, siblings), device)
             conditions = real.conditions[partners]
             latents[:, : conditions.shape[1]] = conditions
         on_device = real._replace(rows=None, codes=None)
-        return StepInputs(
-            latents[mine], labels, len(latents), on_device, conditions, partners, min(self.particles, each), pull
-        )
+        return StepInputs(latents[mine], labels, len(latents), on_device, conditions, partners, siblings, pull)
 
     def partner_rows(self, real: RealBatch, ranks: Ranks) -> Tensor:
-        """Return the rows of the data that this rank's samples are paired with."""
+        """Return the rows of the data that this rank's samples are paired with, in a paired start."""
         assert real.rows is not None
-        places = self._partners(real)
+        places = self._partners(real, self._layout(real)[1], 1)
         return real.rows[places[ranks.share(len(places))]]
 
     def _layout(self, real: RealBatch) -> tuple[int, int]:
         """Return the number of problems, and of generated samples in each."""
         problems = 1 if real.labels is None else len(real.labels)
-        each = self.batch_size // problems
-        return problems, each - each % min(self.particles, each // 2 * 2)
+        return problems, self.batch_size // problems
 
-    def _partners(self, real: RealBatch) -> Tensor:
+    def _partners(self, real: RealBatch, each: int, siblings: int) -> Tensor:
         """Pair each generated sample with a real one of the same problem, and return its index in the real batch."""
         assert real.rows is not None
-        problems, each = self._layout(real)
+        problems = self._layout(real)[0]
         per_problem = len(real.rows) // problems
-        return (
-            torch.arange(problems)[:, None] * per_problem + torch.arange(each) // self.particles % per_problem
-        ).flatten()
+        return (torch.arange(problems)[:, None] * per_problem + torch.arange(each) // siblings % per_problem).flatten()

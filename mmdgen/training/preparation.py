@@ -15,6 +15,7 @@ from mmdgen.errors import InputError
 from mmdgen.model import Domain
 from mmdgen.model.generator import ConditionalGenerator, Generator, code_dim_of, generate, trial_inputs
 from mmdgen.randomness import derive, seeded
+from mmdgen.regression import fit_ridge
 from mmdgen.training import memory
 from mmdgen.training.checkpointing import stored_partition
 from mmdgen.training.conditional import ConditionalLoss
@@ -120,11 +121,13 @@ class Preparation:
     def _partition(self, real: RealFeatures, trained: Domain | None) -> Partition:
         sketch = Sketch(real, real.data.partition.train)
         partition = label_rows(real.data, sketch, trained, self._trial_features)
-        if trained or real.data.domain.conditions.width or not self.options.paired:  # the latents have a use already
+        if trained or not self.options.paired:  # a trained generator has a use for its latents already
             return partition
-        codes = find_codes(
-            sketch(partition.train), torch.from_numpy(partition.labels), code_dim_of(self.parts.generator)
-        )
+        points, width = sketch(partition.train), code_dim_of(self.parts.generator)
+        if (conditions := real.conditions(partition.train)) is not None:  # codes hold what the conditions do not
+            points, width = fit_ridge(conditions, points)[2], width - conditions.shape[1]
+        codes = find_codes(points, torch.from_numpy(partition.labels), width)
+        codes = torch.nn.functional.pad(codes, (real.data.domain.conditions.width, 0))
         return replace(partition, codes=codes.half().numpy())
 
     def _budget(self, domain: Domain) -> float:

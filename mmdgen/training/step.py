@@ -21,6 +21,8 @@ from mmdgen.training.pairing import Pairing
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real_batches import RealBatches
 
+_PAIRED_WITH_CONDITIONS = 0.4  # of the usual paired start, since a generator comes to prefer codes to conditions
+
 
 class Clock(NamedTuple):
     """How many steps have been taken, and how many there will be if that is known."""
@@ -64,7 +66,7 @@ class Step:
         with seeded(derive(self.seed, "networks", step * ranks.count + ranks.rank), self.device):
             real = self.real.at(step, ranks) if isinstance(batch, Turn) else self.real.of_loader(batch, ranks)
             inputs = self.sampler.at(step, self.pairing.pull(*clock), real, ranks)
-            if inputs.partners is None or not self.pairing.is_regressing(*clock):
+            if real.codes is None or not self.pairing.is_regressing(*clock):
                 return self._flow_step(inputs, clock)
             targets = self.real.features.values(self.sampler.partner_rows(real, ranks))
             samples = generate(self.parts.called, inputs.latents, inputs.labels)
@@ -79,10 +81,14 @@ class Step:
         return self.parts.space(generate(self.parts.called, latents, labels))
 
     def _loss(self, inputs: StepInputs, x: list[Tensor], noise: float | Tensor) -> Tensor:
-        if self.conditional:
+        if self.conditional and inputs.siblings > 1:
             return self.conditional(inputs, x, noise)
-        loss = self.parts.objective(dict(enumerate(x)), inputs.real.blocks, inputs.real.labels, noise)
-        return loss + inputs.pull_loss(x, self.parts.space)
+        space, real = self.parts.space, inputs.real
+        generated = space.append_conditions(dict(enumerate(x)), inputs.conditions)
+        loss = self.parts.objective(
+            generated, space.append_conditions(real.blocks, real.conditions), real.labels, noise
+        )
+        return loss + inputs.pull_loss(x, space)
 
 
 class PairStep(Step):
@@ -135,7 +141,7 @@ def make_step(
         is_rehearsal: Work on a copy of the heads, and leave out the regression at the start of a paired run.
     """
     parts = parts._replace(objective=copy.deepcopy(parts.objective)) if is_rehearsal else parts
-    paired = 0.0 if real.data.domain.conditions.width else options.paired
+    paired = options.paired * (_PAIRED_WITH_CONDITIONS if real.data.domain.conditions.width else 1)
     arguments = parts, real, options, ranks, Pairing(paired, regression=not is_rehearsal)
     if isinstance(parts.generator, ConditionalGenerator):
         return PairStep(*arguments)
