@@ -141,8 +141,10 @@ def make_step(
         is_rehearsal: Work on a copy of the heads, and leave out the regression at the start of a paired run.
     """
     parts = parts._replace(objective=copy.deepcopy(parts.objective)) if is_rehearsal else parts
-    paired = options.paired * (_PAIRED_WITH_CONDITIONS if real.data.domain.conditions.width else 1)
-    arguments = parts, real, options, ranks, Pairing(paired, regression=not is_rehearsal)
+    pairing = Pairing(options.paired, regression=not is_rehearsal)
+    if real.data.domain.conditions.width:  # without clusters, regression can drive dark pictures to black for good
+        pairing = Pairing(_PAIRED_WITH_CONDITIONS * options.paired, regression=False)
+    arguments = parts, real, options, ranks, pairing
     if isinstance(parts.generator, ConditionalGenerator):
         return PairStep(*arguments)
     if optimizer is None or options.cuda_graph is False or ranks.count > 1:
