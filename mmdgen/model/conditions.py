@@ -175,7 +175,7 @@ class Conditions:
         bent = ratio.sign() * (ratio.abs() + (ratio.square() + 1).sqrt()).log()  # ONNX has no float64 asinh
         standard = torch.where(numbers.isnan(), 0, (torch.where(softness > 0, bent, held) - mean) / scale)
         sources, levels = self._inputs.to(numbers.device)
-        marked = torch.where(levels == -2, numbers.isnan()[:, sources], numbers[:, sources] == levels)
+        marked = ((levels == -2) & numbers.isnan()[:, sources]) | ((levels >= 0) & (numbers[:, sources] == levels))
         return torch.where(levels == -3, standard[:, sources], marked.double()).float()
 
     def insert(self, latents: Tensor, numbers: Tensor | None) -> Tensor:

@@ -23,7 +23,7 @@ class TrainingOptions:
         warm_up: The steps over which the learning rate rises.
         hold: The share of the run after which the learning rate starts to fall, linearly to 0.
         paired: The share of the run in which each real sample has a latent of its own, whose output is pulled towards
-            it. A model that is trained further does without, and so does one with conditions.
+            it. A model that is trained further does without, and one with conditions takes a shorter one.
         particles: With conditions, how many generated samples share each real one's. It must be even.
         likelihood: For a `ConditionalGenerator`, the weight of the log score beside the flow's loss.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory. By default

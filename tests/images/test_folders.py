@@ -8,6 +8,7 @@ from support.folders import read, save
 
 from mmdgen import InputError
 from mmdgen.data import ImageDataModule
+from mmdgen.dataset import DataOptions
 
 
 def test_pictures_at_the_top_and_in_subfolders_are_all_used(tmp_path):
@@ -49,9 +50,9 @@ def test_too_few_pictures(tmp_path):
 def test_colour_is_decided_from_all_the_pictures(tmp_path):
     for i in range(200):
         save(tmp_path / f"{i:03d}.png", Image.new("L", (8, 8), i))
-    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu")) == "images"
+    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu"), DataOptions()) == "images"
     save(tmp_path / "101_rgb.png", Image.new("RGB", (8, 8), "red"))
-    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu")) == "photos"
+    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu"), DataOptions()) == "photos"
 
 
 def test_one_odd_picture_takes_the_size_of_the_rest_and_the_summary_says_so(tmp_path):

@@ -62,7 +62,7 @@ def test_data_in_memory_that_differs_only_in_names_or_conditions_gets_a_run_of_i
     for data in (table, table.replace({"Adams": "A1", "Brook": "B1"}), table.rename(columns=str.upper), table):
         assert set(mmdgen.train(data, **QUICK).sample_table(99).iloc[:, 0]) == set(data.iloc[:, 0])
     for c in (x + 1, 2 * x):
-        assert mmdgen.train((x, c), **QUICK).domain.conditions.mean == [pytest.approx(c.mean(), abs=0.01)]
+        assert mmdgen.train((x, c), **QUICK).sample(99, condition=c[0]).median() == pytest.approx(x[0], abs=0.05)
     assert len(list(Path("runs").iterdir())) == 5
 
 

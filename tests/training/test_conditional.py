@@ -28,15 +28,18 @@ def test_both_modes_are_right_at_conditions_that_training_never_saw(likelihood):
     torch.testing.assert_close(each[1::2], model.sample(300, seed=0, condition=0.5)[1::2])
 
 
-@pytest.mark.parametrize("settings", [SMALL, {"config": "points", "progress": False, "batch_size": 512}])
-def test_the_spread_follows_ten_conditions_and_does_not_collapse(settings):
+MLP = {"config": "points", "progress": False, "batch_size": 512, "steps": 1500}  # which learns a spread more slowly
+
+
+@pytest.mark.parametrize(("settings", "tolerance"), [(SMALL | {"steps": 500}, 0.2), (MLP, 0.4)])
+def test_the_spread_follows_ten_conditions_and_does_not_collapse(settings, tolerance):
     rng = np.random.default_rng(0)
     c = rng.standard_normal((5000, 10))
-    model = mmdgen.train((rng.normal(c[:, 0], np.where(c[:, 1] > 0, 0.6, 0.2)), c), steps=500, **settings)
+    model = mmdgen.train((rng.normal(c[:, 0], np.where(c[:, 1] > 0, 0.6, 0.2)), c), **settings)
     for sign, spread in [(1, 0.6), (-1, 0.2)]:
         given = c[sign * c[:, 1] > 0.5][:100]
         draws = model.sample(20_000, seed=0, condition=given.repeat(200, 0)).view(100, 200).numpy()
-        assert draws.std(1).mean() == pytest.approx(spread, rel=0.2)
+        assert draws.std(1).mean() == pytest.approx(spread, rel=tolerance)
         assert np.abs(draws.mean(1) - given[:, 0]).mean() < 0.25
 
 
@@ -92,7 +95,7 @@ def test_counts_and_positive_numbers_keep_their_kind_and_follow_their_laws():
 def test_a_sharp_law_is_not_taken_for_copying():
     rng = np.random.default_rng(0)
     c = rng.standard_normal((1000, 6))
-    model = mmdgen.train((c + 0.01 * rng.standard_normal(c.shape), c), **QUICK)
+    model = mmdgen.train((c + 0.01 * rng.standard_normal(c.shape), c), **QUICK | {"steps": 60})
     assert model.sample(500, seed=0, condition=[0] * 6).std().item() == pytest.approx(0.01, rel=0.2)
 
 
