@@ -99,6 +99,10 @@ class Modality(abc.ABC):
         """Return the name of the preset that a new run starts from, unless the user names one."""
         return "points"
 
+    def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
+        """Return the default ``preset``, or another if it cannot take the settings that the user has ``named``."""
+        return preset
+
     def check_trainable(self, samples: Samples, model: Codec) -> None:  # noqa: B027
         """Raise an `InputError` if the samples have something, such as a new column, that a trained ``model`` lacks."""
 

@@ -4,18 +4,22 @@ from mmdgen.images.encoders import Edges, Pixels, Timm
 from mmdgen.images.generators import ConvNet
 from mmdgen.images.grain import GrainNet
 from mmdgen.model import Encoder, Generator, Model
-from mmdgen.model.generator import ConditionalGenerator, Problems
+from mmdgen.model.generator import ConditionalGenerator, Problems, WeightedGenerator, WeightedProblems
+from mmdgen.tables.chain.generator import Chain
 from mmdgen.tables.encoder import Subsets
 from mmdgen.tables.generator import TableNet
-from mmdgen.tables.modality import TableModel
+from mmdgen.tables.model import TableModel
 from mmdgen.upgrades.photo_net import PhotoNet
 from mmdgen.vectors.generator import MLP
 from mmdgen.vectors.mixture import MixtureNet
 
-GENERATORS = {f"{__name__}.{kind.__name__}": kind for kind in (MLP, MixtureNet, ConvNet, PhotoNet, GrainNet, TableNet)}
+GENERATORS = {
+    f"{__name__}.{kind.__name__}": kind for kind in (MLP, MixtureNet, ConvNet, PhotoNet, GrainNet, TableNet, Chain)
+}
 """The only classes that loading a model's file may build."""
 
 __all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "PhotoNet", "Pixels"]
+__all__ += ["Chain", "WeightedGenerator", "WeightedProblems"]
 __all__ += ["ConditionalGenerator", "MixtureNet", "Problems", "Subsets", "TableModel", "TableNet", "Timm"]
 
 

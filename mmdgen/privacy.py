@@ -118,17 +118,20 @@ class Quantiles(NamedTuple):
     usual: np.ndarray
 
 
-def quantiles(column: np.ndarray, records: np.ndarray, most: int = KNOTS) -> Quantiles:
+def quantiles(column: np.ndarray, records: np.ndarray, most: int = KNOTS, most_shared: int = 0) -> Quantiles:
     """Return about ``most`` quantiles of a column, and its frequent values. NaN is ignored, and outliers are dropped.
 
     Each is a value that five records share, or the mean of five or more neighbouring values, no two of which
     groups overlap.
+
+    Args:
+        most_shared: If given, so many of the values that five records share count as frequent, however small a share.
     """
     filled = ~np.isnan(column)
     if not _are_enough(records[filled]):
         return Quantiles(np.empty(0), np.empty(0), False, np.empty(0))
     entries = _Entries(column[filled], records[filled])
-    atoms = entries.atoms()
+    atoms = entries.atoms(most_shared)
     knots = [(place, entries.values[first]) for first, end in atoms for place in (first, end)]
     first, end = entries.without_outliers()
     knots += entries.knots(first, end, atoms, most)
@@ -193,13 +196,13 @@ class _Entries:
         self.shared = np.repeat(self._sizes >= LEAST_RECORDS, self._sizes)
         self._averaged = np.zeros(len(starts), bool)
 
-    def atoms(self) -> list[tuple[int, int]]:
+    def atoms(self, most_shared: int) -> list[tuple[int, int]]:
         """Return the range of entries of each *atom*: a shared value that is frequent enough to get its own share."""
         firsts, ends, rows = self._firsts, self._firsts + self._sizes, self.below[-1]
         counts = np.where(self._sizes >= LEAST_RECORDS, self.below[ends] - self.below[firsts], 0)
-        least = 1 if len(firsts) <= min(_MOST_ATOMS, rows / 4) else rows / 300
+        least = 1 if most_shared or len(firsts) <= min(_MOST_ATOMS, rows / 4) else rows / 300
         (often,) = np.nonzero(counts >= least)
-        often = np.sort(often[np.argsort(-counts[often], kind="stable")[:_MOST_ATOMS]])
+        often = np.sort(often[np.argsort(-counts[often], kind="stable")[: most_shared or _MOST_ATOMS]])
         return list(zip(firsts[often].tolist(), ends[often].tolist()))
 
     def without_outliers(self) -> tuple[int, int]:
@@ -226,7 +229,7 @@ class _Entries:
         cuts = sorted(cut for cut in {*pinned, *itertools.chain(*atoms)} if first <= cut <= end)
         found = []
         for low, high in itertools.pairwise(cuts):
-            if low in atom_starts or any(start < low < stop for start, stop in atoms if low in pinned):
+            if low in atom_starts or (low in pinned and any(start < low < stop for start, stop in atoms)):
                 continue
             inner = wanted[np.searchsorted(wanted, low, "right") : np.searchsorted(wanted, high)].tolist()
             for place in (*(side for side in (low, high) if side in pinned), *inner):

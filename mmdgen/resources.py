@@ -4,6 +4,7 @@ import os
 from collections.abc import Container
 from pathlib import Path
 
+TABLE_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 TOYS = ("ring", "grid", "moons", "spiral", "checkerboard")
 DATA_SETS = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 RUN_MARK = ".mmdgen-run"

@@ -46,7 +46,7 @@ def read_conditions(source: Any, names: set[str] | None = None) -> Any:
         return np.array(read_arrays(path)[0])
     from mmdgen.tables.source import read_frame  # imports pandas, which arrays need not wait for
 
-    return read_frame(path, names or set(), fewest_rows=1)
+    return read_frame(path, fewest_rows=1, names=names)
 
 
 def attach_conditions(samples: Samples, conditions: Any) -> Samples:
@@ -68,11 +68,11 @@ def attach_conditions(samples: Samples, conditions: Any) -> Samples:
     from mmdgen.tables import columns, identifiers
     from mmdgen.tables.source import read_frame
 
-    frame = read_frame(pd.DataFrame(conditions), set())
+    frame = read_frame(pd.DataFrame(conditions).reset_index(drop=True))
     frame = _by_file_name(frame, samples.row_names) if samples.row_names else frame
     if len(frame) != len(samples.values):
         raise InputError(f"there are {len(frame):,} rows of conditions for {len(samples.values):,} samples.")
-    analysed = [columns.Column(frame[name]) for name in frame]
+    analysed = [columns.Column(frame[name], as_it_is=True) for name in frame]
     people = columns.people_column(analysed)
     records = columns.find_records(analysed, people) if people else np.arange(len(frame))
     for name, column in zip(list(frame), analysed):

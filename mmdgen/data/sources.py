@@ -17,6 +17,7 @@ from mmdgen.data.array_files import are_conditions, as_array, detach_from_file, 
 from mmdgen.data.conditions import attach_conditions, is_table, require_clear_classes
 from mmdgen.data.module import DataModule
 from mmdgen.dataset import DataOptions
+from mmdgen.dataset.options import TABLE_OPTIONS
 from mmdgen.errors import InputError
 from mmdgen.images.fitting import DEFAULT_FALLBACK, ImageFit
 from mmdgen.images.modality import preset_for
@@ -25,8 +26,9 @@ from mmdgen.importing import import_class
 from mmdgen.modalities import MODALITIES
 from mmdgen.modality import Modality
 from mmdgen.model import Codec
-from mmdgen.resources import DATA_SETS, TOYS, cache_folder, is_users_path
+from mmdgen.resources import DATA_SETS, TABLE_ENDINGS, TOYS, cache_folder, is_users_path
 from mmdgen.samples import Samples
+from mmdgen.tables.reading import Reading
 from mmdgen.vectors.toys import draw_toy
 
 if TYPE_CHECKING:
@@ -149,9 +151,10 @@ class ImageDataModule(_SizedDataModule):
 
 
 class TableDataModule(DataModule):
-    """A pandas DataFrame, or a ``.csv``, ``.tsv`` or ``.parquet`` file. It also takes the options of `DataModule`.
+    """A pandas DataFrame, or a ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file. Text files may end in ``.gz``.
 
-    Columns that identify rows or people are left out.
+    Columns that identify rows or people are left out. It also takes the options of `DataModule`, and the settings
+    ``columns``, ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
 
     Args:
         label_column: The column whose values are the classes of a conditional generator.
@@ -165,8 +168,9 @@ class TableDataModule(DataModule):
         conditions: Any = None,
         **options: Any,
     ) -> None:
+        reading = {name: options.pop(name, None) for name in TABLE_OPTIONS} | {"label_column": label_column}
         super().__init__(**{"conditional": True} | options if label_column is not None else options)
-        self.table, self.given_conditions, self._reading = table, conditions, {"label_column": label_column}
+        self.table, self.given_conditions, self._reading = table, conditions, reading
 
     def load(self) -> Samples:
         return self.read_samples(self.data_options())
@@ -181,30 +185,39 @@ class TableDataModule(DataModule):
         return f"table-{hashlib.sha256(whole.encode()).hexdigest()[:6]}"
 
     def default_preset(self, device: torch.device, options: DataOptions) -> str:
-        has_conditions = options.conditions is not None or self.given_conditions is not None
-        return "conditions" if has_conditions and options.conditional is not False else "tables"
+        samples = self.read_samples(options)
+        return self.data_modality().preset(
+            samples.with_conditions(None) if options.conditional is False else samples, device
+        )
 
     def _read(self, options: DataOptions, model: Codec | None, as_version_2: bool) -> Samples:
         from mmdgen.tables.source import read_samples
 
-        samples = self.data_modality().check(read_samples(self.table, options.label_column, model))
+        reading = Reading(**{name: getattr(options, name) for name in TABLE_OPTIONS}, as_version_2=as_version_2)
+        samples = self.data_modality().check(read_samples(self.table, reading, model))
         return samples if self.given_conditions is None else attach_conditions(samples, self.given_conditions)
 
 
-def open_source(source: Source, seed: int | None = None, cache_dir: str | Path | None = None) -> DataModule:
-    """Return the data module for a name, a path, an array, a DataFrame or a class path. Nothing is read yet."""
+def open_source(
+    source: Source, seed: int | None = None, cache_dir: str | Path | None = None, columns: Any = None
+) -> DataModule:
+    """Return the data module for a name, a path, an array, a DataFrame or a class path. Nothing is read yet.
+
+    Args:
+        columns: The setting of that name, which a DataFrame needs before it can be named.
+    """
     if isinstance(source, DataModule):
         return source
     if isinstance(source, np.ndarray | Tensor):
         return ArrayDataModule(source, seed=seed)
     if isinstance(source, tuple) and len(source) == 2:
         if is_table(source[0]):
-            return TableDataModule(source[0], conditions=source[1], seed=seed)
+            return TableDataModule(source[0], conditions=source[1], seed=seed, columns=columns)
         if not is_table(source[1]):
             require_clear_classes(as_array(source[1]))
         return ArrayDataModule(*source, conditional=True, seed=seed)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
-        return TableDataModule(source, seed=seed)
+        return TableDataModule(source, seed=seed, columns=columns)
     if isinstance(source, dict):
         return _build(source, seed)
     if not isinstance(source, str | os.PathLike):
@@ -216,13 +229,13 @@ def open_source(source: Source, seed: int | None = None, cache_dir: str | Path |
     path = Path(name).expanduser()
     if name in TOYS and not is_users_path(name):
         return ToyDataModule(name, seed=seed)
-    if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+    if path.is_file() and path.name.lower().endswith(TABLE_ENDINGS):
         return TableDataModule(name, seed=seed)
     if path.is_file() and path.suffix.lower() in array_files.SUFFIXES:
         return ArrayDataModule(name, cache_dir=cache_dir, seed=seed)
     if path.is_file() and path.suffix.lower() != ".zip":
         raise InputError(
-            f"'{name}' is not a .npy file, nor .npz, .pt, .zip, .csv, .tsv or .parquet, nor a folder of images."
+            f"'{name}' is not a .npy file, nor .npz, .pt, .zip, .csv, .tsv, .xlsx or .parquet, nor a folder of images."
         )
     if name and (path.exists() or name in DATA_SETS):
         return ImageDataModule(name, cache_dir=cache_dir, seed=seed)
@@ -234,7 +247,7 @@ def open_source(source: Source, seed: int | None = None, cache_dir: str | Path |
 def path_name(source: str | os.PathLike) -> str:
     """Return the short name of data that is given by a path or a name: its last part, without a file's ending."""
     path = Path(source).expanduser().resolve()
-    return path.stem if path.is_file() else path.name
+    return Path(path.name.removesuffix(".gz")).stem if path.is_file() else path.name
 
 
 def _build(spec: dict[str, Any], seed: int | None) -> DataModule:

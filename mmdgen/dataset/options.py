@@ -9,6 +9,9 @@ from mmdgen.options import MAY_CHANGE
 if TYPE_CHECKING:
     from mmdgen.modality import Modality
 
+FILE_OPTIONS = ("encoding", "separator", "decimal_mark", "date_format", "sheet")
+TABLE_OPTIONS = ("label_column", "columns", *FILE_OPTIONS)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
@@ -26,6 +29,12 @@ class DataOptions:
         size: Resize and centre-crop images to this many pixels square.
         fallback_size: Without a ``size``, the side of images that are large or differ in size. None keeps any size.
         label_column: The column of a table that holds the classes.
+        columns: What some columns of a table are, by name: ``category``, ``number``, ``integer``, ``date``, ``key`` or ``drop``.
+        encoding: That of a table's file, if it is not UTF-8.
+        separator: The character between a file's cells, or ``tab``. By default it is found from the first lines.
+        decimal_mark: ``.`` or ``,``, for a file whose numbers do not show which.
+        date_format: How a file's dates are written, in the codes of `time.strptime`.
+        sheet: The name of the sheet to read, in a workbook that has several.
         conditions: A file with a row for each sample, which holds what the sample depends on.
     """
 
@@ -39,6 +48,12 @@ class DataOptions:
     size: int | None = None
     fallback_size: int | None = None
     label_column: str | None = None
+    columns: dict[str, str] | None = None
+    encoding: str | None = field(default=None, metadata=MAY_CHANGE)
+    separator: str | None = field(default=None, metadata=MAY_CHANGE)
+    decimal_mark: str | None = field(default=None, metadata=MAY_CHANGE)
+    date_format: str | None = field(default=None, metadata=MAY_CHANGE)
+    sheet: str | None = field(default=None, metadata=MAY_CHANGE)
     conditions: str | None = field(default=None, metadata=MAY_CHANGE)
 
     def __post_init__(self) -> None:
@@ -48,7 +63,7 @@ class DataOptions:
 
     def for_reading(self, modality: "Modality") -> list[object]:
         """Return the values of a modality's `Modality.own_options`, and refuse any that is another modality's."""
-        for name, kind in [("size", "images"), ("label_column", "tables")]:
+        for name, kind in [("size", "images"), *((name, "tables") for name in TABLE_OPTIONS)]:
             if getattr(self, name) is not None and name not in modality.own_options:
                 raise InputError(f"{name} is for {kind}, but the data is {modality.name}.")
         return [getattr(self, name) for name in modality.own_options]

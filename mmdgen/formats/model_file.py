@@ -51,6 +51,14 @@ def load(model: str | os.PathLike, generator: OwnGenerator = None, modality: Mod
     return from_checkpoint(checkpoint, path, generator, modality)
 
 
+def generator_name(model: str | os.PathLike) -> str:
+    """Return the class path of the generator in anything that `load` takes, without building it."""
+    path = _locate(model)
+    header = read_checkpoint(path)["mmdgen"]["header"] if path.suffix == ".ckpt" else _read_safetensors(path)[0]
+    with trusting_nothing(path):
+        return str(header["generator"]["class"])
+
+
 def from_checkpoint(
     checkpoint: dict[str, Any], path: Path, generator: OwnGenerator, modality: Modality | None
 ) -> Model:

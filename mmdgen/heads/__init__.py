@@ -1,6 +1,7 @@
 """Heads: estimators of the witness function of two samples, whose gradient moves one towards the other."""
 
 from mmdgen.heads.base import Head, Witness
+from mmdgen.heads.discrete import Discrete
 from mmdgen.heads.exact import Exact
 from mmdgen.heads.features import FeatureMap
 from mmdgen.heads.learned import Learned
@@ -10,6 +11,7 @@ from mmdgen.heads.sinkhorn import Sinkhorn
 from mmdgen.heads.whitened import Whitened
 
 __all__ = [
+    "Discrete",
     "Exact",
     "FeatureMap",
     "Head",

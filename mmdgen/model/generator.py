@@ -1,12 +1,16 @@
 """The base class of generators, and the functions through which any plain module can serve as one."""
 
+import abc
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mmdgen.errors import InputError, require_positive
+
+if TYPE_CHECKING:
+    from mmdgen.dataset import Dataset
 
 MAX_DEPTH = 64
 """The most layers or residual blocks that a built-in generator may have."""
@@ -37,6 +41,18 @@ class Generator(nn.Module):
     def most_labels(cls, rows: int) -> float:
         """Return the most clusters that a data set of this many rows may be split into. By default, no limit."""
         return float("inf")
+
+    @classmethod
+    def arguments_for(cls, data: "Dataset", given: dict[str, Any]) -> dict[str, Any]:
+        """Return any arguments of the constructor that come from the data. ``given`` are the user's other ones."""
+        return {}
+
+    def notes(self, data: "Dataset") -> list[str]:
+        """Return lines for the start of a run, which tell the user what the generator has found in the data."""
+        return []
+
+    def check_trainable(self, data: "Dataset") -> None:
+        """Raise an `InputError` if this trained generator could not be trained further on some other data."""
 
     def initialise(self, samples: Tensor, label: int) -> None:
         """Set starting weights from one label's real samples, in network units. Called if ``stores_statistics``."""
@@ -75,6 +91,46 @@ class ConditionalGenerator(Generator):
     def problems(self, samples: Tensor, conditions: Tensor, labels: Tensor | None) -> Problems:
         """Return particles for each real pair of a batch, which is given as for `fit_pairs`."""
         raise NotImplementedError(f"{type(self).__name__} must define problems().")
+
+
+class WeightedProblems(NamedTuple):
+    """Two-sample problems whose particles have fixed places, in the form that `mmdgen.heads.Discrete` takes."""
+
+    places: Tensor  # (sets, k, d)
+    parts: Tensor | None  # (sets, k): a kernel compares places with the same number. None if it compares none
+    weights: Tensor  # (sets, rows, k): the particles'
+    real: Tensor  # (sets, rows, k): the weights that stand for the real row
+
+
+class WeightedGenerator(Generator, abc.ABC):
+    """A generator that draws each part of a sample from particles with fixed places, and learns their weights.
+
+    Its output is in the data's units, so its modality's `Model` must not decode it.
+    """
+
+    @abc.abstractmethod
+    def examples(self, values: Tensor, labels: Tensor | None) -> tuple[Tensor, ...]:
+        """Convert real samples in the data's units to the tensors, with a row for each, that the other methods take."""
+
+    @abc.abstractmethod
+    def start(self, examples: tuple[Tensor, ...], is_new: bool) -> None:
+        """Get ready for a run on these examples: forget earlier `scores`, and if ``is_new`` set starting weights."""
+
+    @abc.abstractmethod
+    def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:
+        """Return a two-sample problem for each part of each example."""
+
+    @abc.abstractmethod
+    def scores(self, examples: tuple[Tensor, ...]) -> Tensor:
+        """Return a proper score of each part on some examples. Lower is better."""
+
+    @abc.abstractmethod
+    def keep(self, running: "WeightedGenerator", scores: Tensor) -> None:
+        """From now on, sample with the weights of ``running`` those parts whose held-out ``scores`` are its best."""
+
+    def rows_a_step(self, batch_size: int) -> int:
+        """Return how many examples a step takes."""
+        return batch_size
 
 
 def latent_dim_of(generator: nn.Module) -> int:

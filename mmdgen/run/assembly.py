@@ -13,7 +13,7 @@ from mmdgen.errors import ColumnError, DownloadError, InputError
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.importing import is_ours
-from mmdgen.model import Domain, Model
+from mmdgen.model import Domain, Generator, Model
 from mmdgen.model.encoder import as_encoder
 from mmdgen.options import values_of
 from mmdgen.randomness import derive, seeded
@@ -47,7 +47,11 @@ def assemble(plan: Plan) -> Assembly:
             digests = (data := _new_data(plan, settings, start.domain if start else None)).digests()
         flow = NoisyFlow(settings.head, settings.step_size, settings.noise, settings.updates)
         flow.noise(0, 1)  # a schedule that cannot train says so now
-        generator = settings.generator.build(data.domain) if start is None else start.generator
+        generator = settings.generator.build(data) if start is None else start.generator
+        if isinstance(generator, Generator) and start and not plan.checkpoint:
+            generator.check_trainable(data)
+        for note in generator.notes(data) if isinstance(generator, Generator) else ():
+            data = replace(data, samples=data.samples.with_note(note))
         if "batch_size" in plan.preset_batches and plan.device.type == "cuda":
             settings, data = _fitting_the_gpu(plan, settings, data, generator)
         options = values_of(settings, TrainingOptions)
@@ -98,7 +102,9 @@ def _resumed_data(plan: Plan, settings: Settings, domain: Domain) -> tuple[Datas
 
 def _fitting_the_gpu(plan: Plan, settings: Settings, data: Dataset, generator: nn.Module) -> tuple[Settings, Dataset]:
     """Halve a preset's batches until a step fits the GPU, and tell the user."""
-    if not all(is_ours(type(part)) for part in (generator, *settings.encoders)):
+    if not data.domain.modality.fills_memory or not all(
+        is_ours(type(part)) for part in (generator, *settings.encoders)
+    ):
         return settings, data  # other networks may not run before they have been fitted to the data
     frozen = copy.deepcopy(generator).requires_grad_(False).eval()
     each = memory.bytes_a_sample(frozen, list(map(as_encoder, settings.encoders)), data.domain)

@@ -12,11 +12,13 @@ import torch
 
 from mmdgen.data import DataModule
 from mmdgen.data.sources import open_source, path_name
-from mmdgen.dataset import DataOptions
+from mmdgen.dataset.options import TABLE_OPTIONS
 from mmdgen.devices import own_gpu
 from mmdgen.errors import InputError, require_positive
 from mmdgen.files import as_command
 from mmdgen.formats.checkpoint import read_checkpoint
+from mmdgen.formats.model_file import generator_name
+from mmdgen.model import Model
 from mmdgen.run.folder import RunFolder
 from mmdgen.run.settings.config import RunConfig, new_config, resumed_config
 from mmdgen.run.settings.objects import as_setting, holds_object
@@ -87,7 +89,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     if not isinstance(out, str | os.PathLike | None):
         raise InputError(f"out must be a path, not {out!r}.")
     if not isinstance(source, str | os.PathLike | dict | None):
-        source = open_source(source)
+        source = open_source(source, columns=request.get("columns"))
         request.add_defaults(source.given_settings())
     name = _name("ring" if source is None else source)
     folder = RunFolder(out or _default_folder(name, source))
@@ -104,7 +106,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
         "out": as_setting(out or folder.path),
     }
     if stored is None:
-        config = new_config(request, request.preset or data.default_preset(device, _asked(request, data)), data, names)
+        config = new_config(request, request.preset or _default_preset(request, data, device), data, names)
         gpu = own_gpu(request.gpus) if device.index is None else str(device)
         batches = tuple(key for key in ("batch_size", "real_batch_size") if not request.gives(key))
         return Plan(name, data, folder, device, _within_passes(config, request, data), None, None, gpu, batches)
@@ -114,10 +116,21 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
     return Plan(name, data, folder, device, resumed_config(request, stored, data, names), completed, checkpoint)
 
 
-def _asked(request: Request, data: DataModule) -> DataOptions:
-    """Return the data's options with the two settings that decide whether it has conditions, and so its preset."""
+def _default_preset(request: Request, data: DataModule, device: torch.device) -> str:
+    """Return the preset that suits the data, as the user's settings have it read, and the parts that they name."""
     ignores, file = str(request.get("conditional")).lower() == "false", request.get("conditions")
-    return replace(data.data_options(), conditions=file and str(file), conditional=False if ignores else None)
+    reading = {
+        key: value if key == "columns" else str(value)
+        for key in TABLE_OPTIONS
+        if (value := request.get(key)) is not None
+    }
+    options = replace(
+        data.data_options(), conditions=file and str(file), conditional=False if ignores else None, **reading
+    )
+    named, start = request.named_parts(), request.get("init")
+    if start is not None:
+        named["generator"] = type(start.generator).__name__ if isinstance(start, Model) else generator_name(start)
+    return data.data_modality().preset_for_parts(data.default_preset(device, options), named)
 
 
 def _within_passes(config: RunConfig, request: Request, data: DataModule) -> RunConfig:
@@ -126,7 +139,7 @@ def _within_passes(config: RunConfig, request: Request, data: DataModule) -> Run
     if not (plain["most_passes"] and plain["steps"]) or request.gives("steps", "minutes"):
         return config
     require_positive(most_passes=plain["most_passes"], batch_size=plain["batch_size"])
-    label = {key: plain[key] for key in ("label_column", "conditions") if plain[key] is not None}
+    label = {key: plain[key] for key in (*TABLE_OPTIONS, "conditions") if plain[key] is not None}
     rows = len(data.read_samples(replace(data.data_options(), **label)).values)  # as the run will, so only once
     return config.with_steps(min(plain["steps"], math.ceil(plain["most_passes"] * rows / plain["batch_size"])))
 

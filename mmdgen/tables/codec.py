@@ -1,14 +1,16 @@
 """`TableCodec`: the codec of points, with each column's name, type and levels."""
 
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
+from torch import nn
 
 from mmdgen import privacy
 from mmdgen.errors import counted
-from mmdgen.model.codec import CONTRADICTION, require
+from mmdgen.model.codec import CONTRADICTION, Codec, require
+from mmdgen.model.generator import WeightedGenerator
 from mmdgen.samples import Samples
 from mmdgen.tables.fields import Field, TableSamples
 from mmdgen.vectors.codec import VectorCodec
@@ -35,7 +37,7 @@ class TableCodec(VectorCodec):
     @classmethod
     def fit_marginals(cls, samples: Samples, values: np.ndarray, records: np.ndarray) -> list[Marginal]:
         privacy.require_enough(records, samples.name)
-        learned = [field for field in cast(TableSamples, samples).fields if not field.is_label]
+        learned = [field for field in cast(TableSamples, samples).fields if field.is_learned]
         rows = np.arange(0, len(values), -(-len(values) // _COMPARED_ROWS))
 
         @functools.cache
@@ -55,7 +57,7 @@ class TableCodec(VectorCodec):
 
     @property
     def names(self) -> list[str]:
-        return [str(field.name) for field in self.fields if not field.is_label]
+        return [str(field.name) for field in self.fields if field.is_learned]
 
     def describe(self) -> str:
         return f"rows with {counted(len(self.fields), 'column')}"
@@ -63,16 +65,22 @@ class TableCodec(VectorCodec):
     def facts(self) -> dict[str, list]:
         return {"columns": [field.name for field in self.fields]}
 
+    def succeeding(self, earlier: Codec, generator: nn.Module) -> Self:
+        # A chain keeps its own quantiles, and a second set of averages could be subtracted from those.
+        return (
+            cast(Self, earlier) if isinstance(generator, WeightedGenerator) else super().succeeding(earlier, generator)
+        )
+
     def as_header(self) -> dict[str, Any]:
-        return super().as_header() | {"fields": [dict(vars(field)) for field in self.fields]}
+        return super().as_header() | {"fields": [asdict(field) for field in self.fields]}
 
     @classmethod
     def from_header(cls, stored: dict[str, Any]) -> Self:
-        return super().from_header(stored | {"fields": [Field(**each) for each in stored["fields"]]})
+        return super().from_header(stored | {"fields": [Field.from_header(each) for each in stored["fields"]]})
 
     def check(self, classes: list[str]) -> None:
         super().check(classes)
         require(len(self.names) == len(self.marginals) > 0, CONTRADICTION)
         marginals = iter(self.marginals)
         for column in self.fields:
-            column.check(None if column.is_label else next(marginals), classes)
+            column.check(next(marginals) if column.is_learned else None, classes)

@@ -15,6 +15,7 @@ _OF_PEOPLE |= {"mobile", "ssn", "iban", "passport", "address", "mrn"}
 _PEOPLE = {"patient", "customer", "client", "user", "member", "employee", "student", "subject", "participant", "person"}
 _PEOPLE |= {"respondent", "contact", "owner", "author", "driver", "doctor", "passenger", "applicant", "account"}
 _PEOPLE |= {"individual", "household", "worker", "pupil", "guest", "donor"}
+_OF_TIME = {"year", "date", "time", "timestamp", "ts", "epoch", "unix", "created", "updated", "at"}
 _NUMBERING = {"no", "nr", "num", "number"}
 
 _LONGEST = 200  # characters of a text that are looked at
@@ -95,10 +96,13 @@ def of_numbers(name: object, values: pd.Series) -> Identifier | None:
     if by_name := _by_name(name, count, len(values), is_text=False):
         return by_name
     of_one_length = low >= 1e7 and high < 10 * low
-    if count == len(values) >= 10:
-        numbered = high - low < 3 * count or values.is_monotonic_increasing or (of_one_length and count >= 50)
-        return Identifier("a number for each row") if numbered else None
     is_time = (low >= 19e6 and high < 21e6) or any(low >= 6e8 * unit and high < 2.2e9 * unit for unit in (1, 1e3, 1e6))
+    is_of_time = bool(_OF_TIME & set(_words(name)))
+    if count == len(values) >= 10:
+        is_year = low >= 1800 and high <= 2100 or (is_of_time and low > 1 and high <= 2100)  # noqa: RUF021
+        is_time = is_time and (is_of_time or values.is_monotonic_increasing or high < 1.25 * low)
+        numbered = (high - low < 3 * count and not is_year) or (of_one_length and count >= 50 and not is_time)
+        return Identifier("a number for each row") if numbered else None
     are_long = (of_one_length and count > _FEW_VALUES) or (low >= 1e9 and high < 1000 * low and count > 1)
     if are_long and count <= len(values) / 2 and not is_time and (values % 10 > 0).any():
         return Identifier("long numbers that recur, as a telephone's do", True)

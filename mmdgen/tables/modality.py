@@ -1,51 +1,35 @@
 """`Tables`, the modality of DataFrames and of CSV and Parquet files. Once encoded, a table's rows are points."""
 
-from typing import TYPE_CHECKING, Any, cast
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 
 from mmdgen.dataset import Dataset
+from mmdgen.dataset.options import TABLE_OPTIONS
 from mmdgen.errors import InputError
-from mmdgen.metrics.report import Report, Scoring
-from mmdgen.model import Codec, Inputs, Model
+from mmdgen.metrics.report import Report, ScoreRow, Scoring
+from mmdgen.model import Codec, Model
 from mmdgen.samples import Samples, require_variety
 from mmdgen.tables.codec import TableCodec
-from mmdgen.tables.fields import TableSamples, to_frame
+from mmdgen.tables.fields import TableSamples
+from mmdgen.tables.model import TableModel
 from mmdgen.vectors.modality import Vectors
 from mmdgen.vectors.writers import table_writers
 from mmdgen.writers import Writer, picture_writers
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class TableModel(Model):
-    """A model of a table. `Model.sample` gives its rows as numbers, and `sample_table` as a DataFrame."""
-
-    sampling_method = "sample_table"
-
-    def sample_table(self, n: int, *args: Any, **options: Any) -> "pd.DataFrame":
-        """Draw ``n`` rows with the training table's columns and types. It takes the arguments of `Model.sample`."""
-        return self.as_table(list(self.inputs(n, *args, **options)))
-
-    def as_table(self, batches: list[Inputs]) -> "pd.DataFrame":
-        """Return the rows for some batches of `Model.inputs`."""
-        numbers = torch.cat([self.decode(*inputs) for inputs in batches]).numpy()
-        return to_frame(cast(TableCodec, self.domain.codec).fields, numbers, self.classes_of(batches))
-
-    def _repr_png_(self) -> None:
-        return None
-
-    def _repr_html_(self) -> str | None:
-        return None if self.domain.conditions.width else self.sample_table(10, seed=0).to_html()
+_MOST_CHAINED = 256  # columns. A chain's time grows faster than their number
+_PARTS_OF_A_CHAIN = re.compile(r"generator\.(width|depth|bins)|head\.(kernel.*|smoothing|ridge)")
 
 
 class Tables(Vectors):
     """Rows with named columns of numbers, dates and categories, which may have empty cells."""
 
     name, codec, model = "tables", TableCodec, TableModel
-    own_options = ("label_column",)
+    own_options = TABLE_OPTIONS
     sample_file = "samples.csv"
 
     def check(self, samples: Samples) -> Samples:
@@ -53,7 +37,23 @@ class Tables(Vectors):
         return samples
 
     def preset(self, samples: Samples, device: torch.device) -> str:
-        return "tables" if samples.conditions is None else "conditions"
+        return (
+            "conditions"
+            if samples.conditions is not None
+            else "chain"
+            if samples.shape[0] <= _MOST_CHAINED
+            else "tables"
+        )
+
+    def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
+        def suits_a_chain(name: str, value: Any) -> bool:
+            if name in ("generator", "head"):
+                return str(value).rpartition(".")[2] in ("Chain", "Discrete")
+            if name in ("clusters", "paired", "terms"):
+                return str(value) in ("None", "0", "0.0") or (name, str(value)) == ("clusters", "1")
+            return not name.startswith(("generator.", "head.", "encoders")) or bool(_PARTS_OF_A_CHAIN.fullmatch(name))
+
+        return "tables" if preset == "chain" and not all(itertools.starmap(suits_a_chain, named.items())) else preset
 
     def check_trainable(self, samples: Samples, model: Codec) -> None:
         if not (isinstance(model, TableCodec) and isinstance(samples, TableSamples)):
@@ -79,7 +79,15 @@ class Tables(Vectors):
             return super().evaluate(model, data, scoring)
         return score_table(model, model.domain.codec, data, scoring)
 
+    def score_rows(self, scores: Report) -> list[ScoreRow]:
+        from mmdgen.tables.scores import table_rows
+
+        return [*super().score_rows(scores), *table_rows(scores)]
+
     def writers(self, model: Model) -> dict[str, Writer]:
-        fields = cast(TableCodec, model.domain.codec).fields
-        is_ascii = all(str(text).isascii() for field in fields for text in (field.name, *field.levels))
-        return table_writers(TableModel.as_table, is_ascii) | picture_writers(self.plot, 1_000_000)
+        assert isinstance(model, TableModel)
+        texts = (text for field in model.fields for text in (field.name, *field.levels, *field.notation.amount))
+        is_ascii = all(str(text).isascii() for text in texts)
+        return table_writers(lambda order: model.frames(order.n, **order.options), is_ascii) | picture_writers(
+            self.plot, 1_000_000
+        )

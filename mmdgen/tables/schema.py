@@ -8,7 +8,8 @@ import pandas as pd
 from mmdgen import privacy
 from mmdgen.errors import ColumnError, InputError, counted
 from mmdgen.tables.columns import MOST_REPLACED, Column, digest, find_records, people_column
-from mmdgen.tables.fields import Field, TableSamples
+from mmdgen.tables.fields import Field, TableSamples, made_fields
+from mmdgen.tables.reading import Reading
 
 _SMALLEST_NEW_CLASS = 8  # a smaller one is left out of any run, by default
 
@@ -17,31 +18,56 @@ class Table:
     """A DataFrame's columns, and the record that each row belongs to.
 
     Args:
-        categories: The names of columns whose values are levels, whatever their type.
+        fields: The columns of a trained model, by which those of the same names are read.
     """
 
-    def __init__(self, frame: pd.DataFrame, categories: set[str]) -> None:
-        self.columns = {str(name): Column(frame[name], str(name) in categories) for name in frame}
+    def __init__(self, frame: pd.DataFrame, reading: Reading, fields: list[Field]) -> None:
+        self.label, self.index = (
+            None if reading.label_column is None else str(reading.label_column),
+            frame.attrs["index"],
+        )
+        declared, known = (
+            {str(name): kind for name, kind in (reading.columns or {}).items()},
+            {str(f.name): f for f in fields},
+        )
+        names = [str(name) for name in frame]
+        for name in () if fields else reading.declared:
+            if name not in names:
+                raise InputError(f"there is no column {name!r}. The columns are: {', '.join(names[:50])}.")
+        if self.label is not None and declared.setdefault(self.label, "label") not in ("label", "category"):
+            raise InputError(
+                f"the label column {self.label!r} holds classes, so it cannot be given as {declared[self.label]}."
+            )
+        self.columns = {
+            name: Column(series, declared.get(name), reading, known.get(name))
+            for name, (_, series) in zip(names, frame.items())
+        }
         self.people = people_column(list(self.columns.values()))
         self.records = find_records(list(self.columns.values()), self.people)
         reasons = {name: column.why_left_out(self.records) for name, column in self.columns.items()}
         self.left_out = {name: reason for name, reason in reasons.items() if reason}
 
-    def own_fields(self, label: str | None) -> list[Field]:
-        """Return the fields of a new model, whose classes are the values of the column ``label``."""
+    def own_fields(self) -> list[Field]:
+        """Return the fields of a new model."""
         privacy.require_enough(self.records, "the table")
-        if label is not None and label not in self.columns:
-            raise InputError(f"there is no column {label!r}. The columns are: {', '.join(list(self.columns)[:50])}.")
+        label = self.label
         if label in self.left_out:
             raise InputError(f"the label column {label!r} is {self.left_out[label]}.")
         learned = (name for name in self.columns if name not in self.left_out)
-        return [self.columns[name].field(self.records, name == label) for name in learned]
+        return [
+            replace(self.columns[name].field(self.records, name == label), is_index=name in self.index)
+            for name in learned
+        ]
 
     def samples(self, fields: list[Field]) -> TableSamples:
         """Return the rows as a model with these fields learns them. A row of a class that it lacks gets label -1."""
         names = {str(field.name) for field in fields}
         notes = [reason for name, reason in self.left_out.items() if name not in names]
-        if not (learned := [field for field in fields if not field.is_label]):
+        if any(note.startswith("left out") for note in notes):
+            notes.append(
+                "to learn such a column, or to give it fresh keys, say what it is: --columns.NAME category, integer or key"
+            )
+        if not (learned := [field for field in fields if field.is_learned]):
             raise InputError("\n".join(["the table has no column to learn.", *notes]))
         values = np.stack([self._column(field).numbers_for(field) for field in learned], axis=1)
         notes = [*self._readings(fields), *notes]
@@ -68,7 +94,7 @@ class Table:
         """
         new = [self.columns[name].field(self.records) for name in self.new_columns(fields)]
         widened, columns = [], []
-        for field in (*sorted(fields, key=lambda field: field.is_label), *new):
+        for field in (*sorted(made_fields(fields), key=lambda field: field.is_label), *made_fields(new)):
             if field.kind == "category":
                 places = self._column(field).places_in(field)
                 columns.append(np.where(places < 0, len(field.levels), places).astype(np.float64))
@@ -111,9 +137,20 @@ class Table:
         """Return a line for each kind of column, which tells the user how the columns were read."""
         kinds: dict[str, list[str]] = {}
         for field in fields:
+            if field.kind == "key":
+                kinds.setdefault("key, with fresh values", []).append(str(field.name))
+                continue
             column, known = self._column(field), [level for level in field.levels if level is not None]
             is_boolean = bool(known) and all(isinstance(level, bool) for level in known)
-            kind = "label" if field.is_label else "boolean" if is_boolean else field.kind
+            kind = (
+                "label"
+                if field.is_label
+                else "boolean"
+                if is_boolean
+                else "time of day"
+                if field.notation.pattern.startswith("%H")
+                else field.kind
+            )
             details = [counted(len(known), "value")] if known and not is_boolean else []
             if lacking := len(set(column.levels) - set(known)):
                 details.append(f"{lacking} left out")

@@ -28,3 +28,7 @@ def score_table(model: Model, codec: TableCodec, data: Dataset, scoring: Scoring
 
     modality = data.domain.modality
     return score_points(model, prepare(modality, whole, DataOptions()), scoring, modality.copy_finder(data), draw)
+
+
+def table_rows(scores):
+    return []

@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import lightning
 import numpy as np
@@ -17,7 +17,7 @@ from mmdgen.errors import InputError
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
 from mmdgen.model import Domain, Flatten, Model
-from mmdgen.model.generator import latent_dim_of
+from mmdgen.model.generator import WeightedGenerator, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import checkpointing, validation
 from mmdgen.training.feature_space import FeatureSpace
@@ -53,8 +53,8 @@ class FlowModule(lightning.LightningModule):
 
     Attributes:
         ema_generator: The exponential moving average of the generator, which is what is sampled and saved.
-            With conditions, it is that average as it was when it did best on the held-out pairs.
-        selection: With conditions, the running average, and the step and the score of the best one.
+            With conditions, and in a chain, it is that average as it was when it did best on the held-out rows.
+        selection: In those cases, the running average, and the step and the score of the best one.
         domain: What the generator makes, once that is known.
         is_rehearsal: If set when training starts, the steps are only for timing: the heads' state is left as it is,
             and the quick first steps of a paired start are left out.
@@ -228,12 +228,16 @@ class FlowModule(lightning.LightningModule):
         preparation = Preparation(self._parts, self.options, self._ranks, self.device, autocast)
         self._real = preparation.real_batches(data, batches, self.domain, self._resumed.get("partition"))
         self.domain, self._resumed = self._real.data.domain, {}
-        if self.domain.conditions.width and not is_resumed:
+        if (self.domain.conditions.width or self._real.weighted) and not is_resumed:
             with torch.inference_mode(False):
                 self.selection = Selection(self.ema_generator)
         self._forget_model()
 
     def _select(self, selection: Selection, step: int) -> None:
+        if self.real.weighted:
+            running, exported = cast(WeightedGenerator, selection.running), cast(WeightedGenerator, self.ema_generator)
+            exported.keep(running, self._ranks.from_first(self.real.weighted.held_out_scores(running).cpu()))
+            return
         loss = self._current_step.conditional
         assert loss is not None
         with seeded(derive(self.options.seed, "monitor"), self.device):  # the same draws each time compare best

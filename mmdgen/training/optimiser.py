@@ -69,7 +69,8 @@ class Optimiser(nn.Module):
     @torch.no_grad()
     def update_ema(self, ema: nn.Module, generator: nn.Module, decay: float | Tensor) -> None:
         """Move the weights of the moving average ``ema`` towards the generator's, and copy its buffers."""
-        kept, current = list[Tensor](ema.parameters()), list[Tensor](generator.parameters())
+        trained = [pair for pair in zip(ema.parameters(), generator.parameters()) if pair[1].requires_grad]
+        kept, current = (list[Tensor](side) for side in zip(*trained))
         torch._foreach_lerp_(kept, current, list[Any]([1 - decay]) * len(kept))
         for kept_buffer, buffer in zip(ema.buffers(), generator.buffers()):
             kept_buffer.copy_(buffer)

@@ -13,7 +13,14 @@ from mmdgen import privacy
 from mmdgen.dataset import DataOptions, Dataset, Partition
 from mmdgen.errors import InputError
 from mmdgen.model import Domain
-from mmdgen.model.generator import ConditionalGenerator, Generator, code_dim_of, generate, trial_inputs
+from mmdgen.model.generator import (
+    ConditionalGenerator,
+    Generator,
+    WeightedGenerator,
+    code_dim_of,
+    generate,
+    trial_inputs,
+)
 from mmdgen.randomness import derive, seeded
 from mmdgen.regression import fit_ridge
 from mmdgen.training import memory
@@ -26,6 +33,7 @@ from mmdgen.training.ranks import Ranks
 from mmdgen.training.real_batches import RealBatches
 from mmdgen.training.real_features import RealFeatures, chunks_of
 from mmdgen.training.step import Parts
+from mmdgen.training.weighted import WeightedLoss
 
 _FITTED_ROWS = 1024  # for the feature scales, at least; and for each label of a generator, at most
 
@@ -57,9 +65,10 @@ class Preparation:
             stored: The partition in the checkpoint that is being resumed, if there is one.
         """
         self._check_generator(data.domain)
+        may_cache = batches is not None and not isinstance(self.parts.generator, WeightedGenerator)
         restored = stored_partition(stored, data) if stored else None
         with seeded(derive(0, "fit"), self.device):  # the same for every seed, as the split is
-            features = self._features(data, (restored or data.partition).train, may_cache=batches is not None)
+            features = self._features(data, (restored or data.partition).train, may_cache)
             data = data.with_partition(self.ranks.from_first(restored or self._partition(features, trained)))
         if not stored and not data.domain.conditions.width:
             self._initialise_generator(data)
@@ -78,6 +87,12 @@ class Preparation:
                 generator.keep_within(limits)
             if not stored:
                 self.parts.generator.load_state_dict(generator.state_dict())
+        elif isinstance(generator, WeightedGenerator):
+            weighted = WeightedLoss(generator, self.parts.objective, data, self.device)
+            if not stored:
+                generator.start(weighted.training, is_new=not trained)
+                self.parts.generator.load_state_dict(generator.state_dict())
+            return RealBatches(data, features, batches or DataOptions(), weighted)
         else:
             real = RealBatches(data, features, batches or DataOptions())
         size, problems = self.options.batch_size, real.sampler.problems
@@ -150,6 +165,8 @@ class Preparation:
         labels, width = len(domain.label_weights), domain.conditions.width
         if isinstance(self.parts.generator, ConditionalGenerator) and not width:
             raise InputError(f"{type(self.parts.generator).__name__} is for data with conditions, but this has none.")
+        if isinstance(self.parts.generator, WeightedGenerator):
+            return  # it was built for its data, and makes the data's own units
         with seeded(0, self.device):
             shape = list(self._trial(labels - 1 if labels else None, 2).shape[1:])
         if code_dim_of(self.parts.generator) <= width:

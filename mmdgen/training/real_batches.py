@@ -15,6 +15,7 @@ from mmdgen.model import Domain
 from mmdgen.training.batches import BatchSampler
 from mmdgen.training.ranks import Ranks
 from mmdgen.training.real_features import RealFeatures, chunks_of, to_device
+from mmdgen.training.weighted import WeightedLoss
 
 
 class RealBatch(NamedTuple):
@@ -28,10 +29,16 @@ class RealBatch(NamedTuple):
 
 
 class RealBatches:
-    """Gives each step its `RealBatch`, from a data set that has been split into its clusters."""
+    """Gives each step its `RealBatch`, from a data set that has been split into its clusters.
 
-    def __init__(self, data: Dataset, features: RealFeatures, options: DataOptions) -> None:
-        self.data, self.features = data, features
+    Args:
+        weighted: For a `WeightedGenerator`, which takes no features, the rows in its own form.
+    """
+
+    def __init__(
+        self, data: Dataset, features: RealFeatures, options: DataOptions, weighted: WeightedLoss | None = None
+    ) -> None:
+        self.data, self.features, self.weighted = data, features, weighted
         self.sampler = BatchSampler(data.partition, data.domain.labels_per_class, options)
 
     def at(self, step: int, ranks: Ranks) -> RealBatch:

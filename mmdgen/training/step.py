@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen.data.module import Turn
-from mmdgen.model.generator import ConditionalGenerator, generate, latent_dim_of
+from mmdgen.model.generator import ConditionalGenerator, WeightedGenerator, generate, latent_dim_of
 from mmdgen.randomness import derive, seeded
 from mmdgen.training import cuda_graph
 from mmdgen.training.conditional import ConditionalLoss
@@ -102,6 +102,20 @@ class PairStep(Step):
             return self.conditional.of_pairs(self.parts.generator, own, noise) * (len(own) * ranks.count / len(rows))
 
 
+class WeightedStep(Step):
+    """The step of a `WeightedGenerator`. Each rank takes its own share of some rows, which are drawn evenly."""
+
+    def __call__(self, batch: Any, clock: Clock) -> Tensor:
+        loss, generator, ranks = self.real.weighted, self.parts.generator, self.ranks
+        assert loss and isinstance(generator, WeightedGenerator)
+        with seeded(derive(self.seed, "batch", clock.step), self.device):
+            rows = torch.randint(
+                len(loss.training[0]), (max(ranks.count, generator.rows_a_step(self.sampler.batch_size)),)
+            )
+            own, noise = rows[ranks.share(len(rows))], self.parts.objective.flow.noise(*clock)
+            return loss(generator, own, noise) * (len(own) * ranks.count / len(rows))
+
+
 class GraphStep(Step):
     """Replays the loss, the backward pass and the update as one CUDA graph."""
 
@@ -147,6 +161,8 @@ def make_step(
     arguments = parts, real, options, ranks, pairing
     if isinstance(parts.generator, ConditionalGenerator):
         return PairStep(*arguments)
+    if isinstance(parts.generator, WeightedGenerator):
+        return WeightedStep(*arguments)
     if optimizer is None or options.cuda_graph is False or ranks.count > 1:
         return Step(*arguments)
     networks = [parts.generator, *parts.space.encoders]

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from mmdgen.discrepancy import mmd2
 from mmdgen.kernels import Laplace
-from mmdgen.model import Model
 from mmdgen.randomness import derive, seeded
 from mmdgen.training.feature_space import beside_conditions
 from mmdgen.training.real_batches import RealBatches
@@ -23,7 +22,7 @@ def measure(generator: nn.Module, batches: RealBatches, real: list[Tensor] | Non
     fixed kernel. ``spread`` is the distance between generated samples, where the data's is 1.
     """
     data, device = batches.data, batches.features.device
-    model, real = Model(generator, data.domain), real or batches.validation
+    model, real = data.domain.modality.model(generator, data.domain), real or batches.validation
     count, size = max(len(real[0]), _FEWEST_SAMPLES), min(512, max(4, 2**20 // math.prod(data.domain.shape)))
     held = data.condition_rows(data.validation_rows)  # each sample gets the condition of a real one
     given = None if held is None else held[torch.arange(count) % len(held)]

@@ -1,5 +1,6 @@
 """Bringing a model's header from versions 1 to 3 of its format to the current one."""
 
+from dataclasses import asdict
 from typing import Any
 
 from mmdgen.tables.fields import Field
@@ -18,8 +19,8 @@ def upgraded_header(header: dict[str, Any], version: int) -> dict[str, Any]:
         codec |= {"mean": old["mean"], "scale": old["scale"], "marginals": old.get("marginals", [])}
         codec["least_records"] = old.get("least_records", 0)
     if kind == "tables":  # version 2 kept a level for a class that it left out
-        fields = (Field(**each) for each in old["fields"])
-        codec["fields"] = [vars(each.with_levels(classes) if each.is_label and classes else each) for each in fields]
+        fields = (Field.from_header(each) for each in old["fields"])
+        codec["fields"] = [asdict(each.with_levels(classes) if each.is_label and classes else each) for each in fields]
     moments = zip(old.get("condition_mean", []), old.get("condition_scale", []), strict=True)
     conditions = [{"mean": mean, "scale": scale or 1.0} for mean, scale in moments]
     labels = {"classes": classes, "label_weights": old.get("label_weights", []), "conditions": conditions}

@@ -115,10 +115,7 @@ class Decoder:
 
     def __call__(self, slots: Tensor) -> Tensor:
         x = slots[:, self.first_slots].T.contiguous()
-        if torch.compiler.is_exporting():  # ONNX has no search
-            passed = (x[..., None] >= self.inputs[:, None]).sum(-1)
-        else:
-            passed = torch.searchsorted(self.inputs, x, right=True)
+        passed = count_up_to(self.inputs, x)
         below, above = (passed - 1).clamp_min(0), passed.clamp_max(self.inputs.shape[1] - 1)
         start, width = self.inputs.gather(1, below), self.inputs.gather(1, above) - self.inputs.gather(1, below)
         low, high = self.values.gather(1, below), self.values.gather(1, above)
@@ -128,6 +125,13 @@ class Decoder:
         levels = self.levels.gather(1, values.long().clamp(0, self.levels.shape[1] - 1))
         values = torch.where(self.is_category, levels, values)
         return torch.where(self.empty_above < slots[:, self.last_slots].T, torch.nan, values).T
+
+
+def count_up_to(table: Tensor, values: Tensor) -> Tensor:
+    """Count the entries of a rising ``table`` ``(..., m)`` that are at most each of some ``values`` ``(..., n)``."""
+    if torch.compiler.is_exporting():  # ONNX has no search
+        return (values[..., None] >= table[..., None, :]).sum(-1)
+    return torch.searchsorted(table, values.contiguous(), right=True)
 
 
 def _table(rows: Sequence[Sequence[float]]) -> Tensor:

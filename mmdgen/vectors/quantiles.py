@@ -7,6 +7,8 @@ from mmdgen.tails import Bend, margin
 from mmdgen.vectors.marginals import Marginal
 
 _ALL_KNOTS = 20_000  # quantiles in all columns together, which bounds the size of a model's header
+_SHARED_A_KNOT = 6  # values that recur, which a table keeps as they are
+_MOST_DECIMALS = 10
 _TAME = 12  # standard deviations that a column may span, and still go into a network as it is
 _MOST_STEPS = 1000  # in the range of a column that counts something
 _EDGE = 0.02  # the share of the data that shows whether it stops abruptly at an end
@@ -25,9 +27,10 @@ def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others:
     """
     column, others = column.astype(int), others.astype(np.float32)
     counts = np.bincount(column, minlength=levels)
-    sums = np.eye(levels, dtype=np.float32)[column[rows]].T @ others
+    sums = np.zeros((levels, others.shape[1]), np.float32)
+    np.add.at(sums, column[rows], others)
     means = sums / np.bincount(column[rows], minlength=levels).clip(1)[:, None]
-    distances = np.linalg.norm(means[:, None] - means, axis=2)
+    distances = np.stack([np.linalg.norm(mean - means, axis=1) for mean in means])
     order = [int(distances.sum(1).argmax())]
     while len(order) < levels:
         distances[:, order[-1]] = np.inf
@@ -38,20 +41,21 @@ def describe_category(column: np.ndarray, levels: int, rows: np.ndarray, others:
     return Marginal(values.tolist(), shares.tolist(), encoded.tolist(), step=1, order=order)
 
 
-def describe_number(column: np.ndarray, records: np.ndarray, warp: bool, knots: int = privacy.KNOTS) -> Marginal:
+def describe_number(column: np.ndarray, records: np.ndarray, in_table: bool, knots: int = privacy.KNOTS) -> Marginal:
     """Fit the marginal of a column of numbers, from the quantiles that `mmdgen.privacy` allows.
 
     A column in which too few ``records`` have a number becomes one that is always empty.
 
     Args:
-        warp: Always show the network ranks and compressed values. Otherwise, only if it is discrete or has long tails.
+        in_table: Keep more of the values that recur, and always show the network ranks and compressed values.
+            Otherwise it sees those only if the column is discrete or has long tails.
     """
-    values, shares, has_atoms, usual = privacy.quantiles(column, records, knots)
+    values, shares, has_atoms, usual = privacy.quantiles(column, records, knots, _SHARED_A_KNOT * knots * in_table)
     if not len(values):
         return Marginal([0.0, 0.0], [0.0, 1.0], [1.0, 1.0], empty=1.0)
     step, decimals = _resolution(usual)
     cells: dict = dict(step=step, decimals=decimals, empty=float(np.isnan(column).mean()))
-    if warp or has_atoms or np.ptp(column) > _TAME * column.clip(values[0], values[-1]).std():
+    if in_table or has_atoms or np.ptp(column) > _TAME * column.clip(values[0], values[-1]).std():
         return Marginal(values.tolist(), shares.tolist(), _warp(values, shares).tolist(), **cells)
     if _has_wide_gap(column):  # mapping one column at a time would move points into the gaps between modes
         return Marginal(values[[0, -1]].tolist(), [0.0, 1.0], clipped=True, **cells)
@@ -101,10 +105,12 @@ def _has_wide_gap(column: np.ndarray) -> bool:
 def _resolution(ordered: np.ndarray) -> tuple[int, int]:
     """Return the `Marginal.step` and the decimals of the coarsest grid that holds some sorted values."""
     some = ordered[:: max(1, len(ordered) // 5000)]
-    for decimals in range(7):
-        if abs(ordered[[0, -1]]).max() * 10**decimals > 2**53 / (1 if decimals == 0 else 1000):
+    is_single = bool((some.astype(np.float32) == some).all())  # then 0.1 was rounded to the nearest float32
+    for decimals in range(_MOST_DECIMALS + 1):
+        if (largest := abs(ordered[[0, -1]]).max() * 10**decimals) > 2**53 / (1 if decimals == 0 else 1000):
             break
-        if all((np.round(part * 10**decimals) / 10**decimals == part).all() for part in (some, ordered)):
+        kind = np.float32 if is_single and largest < 2**21 else np.float64
+        if all(((np.round(part * 10**decimals) / 10**decimals).astype(kind) == part).all() for part in (some, ordered)):
             step = int(np.gcd.reduce(np.round(ordered * 10**decimals).astype(np.int64)))
             return max(1, step), decimals
     return 0, 0

@@ -1,4 +1,4 @@
-"""Writing generated rows as CSV, TSV or Parquet, and points as a walk."""
+"""Writing generated rows as CSV, TSV, Excel or Parquet, and points as a walk."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mmdgen.model import Inputs, Model
 from mmdgen.vectors.codec import VectorCodec
 from mmdgen.writers import Order, Writer, walk_writer
 
@@ -17,35 +16,32 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_ROWS_A_SHEET = 2**20 - 1
 
 
 def point_writers() -> dict[str, Writer]:
     """Return the writers that only points have: tables with numbered columns, and a walk as a scatter plot."""
-    return table_writers(_as_frame, is_ascii=True) | walk_writer(_walk_frames, 10_000)
+    return table_writers(_as_frames, is_ascii=True) | walk_writer(_walk_frames, 10_000)
 
 
-def table_writers(as_frame: Callable[[Any, list[Inputs]], "pd.DataFrame"], is_ascii: bool) -> dict[str, Writer]:
-    """Return the writers of ``.csv``, ``.tsv`` and ``.parquet`` files.
+def table_writers(as_frames: Callable[[Order], Iterator["pd.DataFrame"]], is_ascii: bool) -> dict[str, Writer]:
+    """Return the writers of ``.csv``, ``.tsv``, ``.xlsx`` and ``.parquet`` files.
 
     Args:
-        as_frame: Makes the rows, from the model and some batches of its inputs.
+        as_frames: Makes the rows, a part at a time.
         is_ascii: Whether all text is. Other text gets a byte-order mark, without which a spreadsheet misreads it.
     """
-
-    def write(order: Order, path: Path) -> None:
-        inputs = order.inputs()
-        parts = iter(lambda: list(itertools.islice(inputs, 200)), [])
-        _write_table((as_frame(order.model, batches) for batches in parts), path, is_ascii)
-
-    return dict.fromkeys((".csv", ".tsv", ".parquet"), Writer(write))
+    writer = Writer(lambda order, path: write_table(as_frames(order), path, is_ascii))
+    return dict.fromkeys((".csv", ".tsv", ".parquet"), writer) | {".xlsx": writer._replace(most=_ROWS_A_SHEET)}
 
 
-def _as_frame(model: Model, batches: list[Inputs]) -> "pd.DataFrame":
+def _as_frames(order: Order) -> Iterator["pd.DataFrame"]:
     import pandas as pd
 
-    codec = cast(VectorCodec, model.domain.codec)
-    rows = codec.to_array(torch.cat([model.decode(*inputs) for inputs in batches]))
-    return pd.DataFrame(rows.reshape(len(rows), -1), columns=codec.column_names)
+    codec, batches = cast(VectorCodec, order.model.domain.codec), order.batches()
+    while parts := list(itertools.islice(batches, 200)):
+        rows = codec.to_array(torch.cat(parts))
+        yield pd.DataFrame(rows.reshape(len(rows), -1), columns=codec.column_names)
 
 
 def _walk_frames(steps: Iterator[Tensor]) -> Iterator[Image.Image]:
@@ -54,16 +50,34 @@ def _walk_frames(steps: Iterator[Tensor]) -> Iterator[Image.Image]:
     return walk_frames(steps)
 
 
-def _write_table(parts: Iterator["pd.DataFrame"], path: Path, is_ascii: bool) -> None:
+def write_table(parts: Iterator["pd.DataFrame"], path: Path, is_ascii: bool) -> None:
+    """Write the parts of a table to one file, in the format that its name ends with."""
     if path.suffix.lower() == ".parquet":
         return _write_parquet(parts, path)
+    if path.suffix.lower() == ".xlsx":
+        return _write_workbook(parts, path)
     with path.open("w", encoding="utf-8" if is_ascii else "utf-8-sig", newline="") as file:
-        for i, part in enumerate(parts):
-            texts = part.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz", "timedelta"])
-            part[texts.columns] = texts.map(_as_text)
-            part = part.rename(columns=_as_text)
+        for i, part in enumerate(map(_without_formulas, parts)):
             part.to_csv(file, sep="\t" if path.suffix.lower() == ".tsv" else ",", index=False, header=i == 0)
     return None
+
+
+def _without_formulas(part: "pd.DataFrame") -> "pd.DataFrame":
+    """Return a table whose names and cells are all `_as_text`."""
+    part = part.set_axis([_as_text(str(name) if isinstance(name, tuple) else name) for name in part], axis=1)
+    for name in part.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz", "timedelta"]):
+        if changed := {cell: text for cell in part[name].dropna().unique() if (text := _as_text(cell)) is not cell}:
+            part[name] = part[name].astype(object).map(lambda cell, changed=changed: changed.get(cell, cell))
+    return part
+
+
+def _write_workbook(parts: Iterator["pd.DataFrame"], path: Path) -> None:
+    import pandas as pd
+
+    table = pd.concat(map(_without_formulas, parts))
+    for name in table.select_dtypes(["datetimetz", "timedelta"]):  # which a sheet has no cells for
+        table[name] = table[name].astype(str).where(table[name].notna())
+    table.to_excel(path, index=False, engine="openpyxl")
 
 
 def _as_text(value: Any) -> Any:

@@ -8,6 +8,7 @@ import jsonargparse
 from torch import nn
 
 from mmdgen.data import DataModule
+from mmdgen.dataset.options import TABLE_OPTIONS
 from mmdgen.errors import InputError, require_positive
 from mmdgen.formats.versions import CONFIG_VERSION
 from mmdgen.run.settings import parsing
@@ -46,7 +47,9 @@ class RunConfig:
         parsed, objects = self.parsed.clone(), {key: value for key, value in self.given.items() if "." not in key}
         for key in objects:
             parsed.pop(key, None)
-        values = vars(parsing.instantiate(self.parser, parsed)) | {"steps": self.plain["steps"]}
+        values = vars(parsing.instantiate(self.parser, parsed)) | {
+            key: self.plain[key] for key in ("steps", *TABLE_OPTIONS)
+        }
         objects = {key: copy.deepcopy(value) for key, value in objects.items()}
         values["generator"] = GeneratorRecipe.of(
             self.plain["generator"], objects.pop("generator", None), objects.pop("init", None)
@@ -120,13 +123,16 @@ def _resolve(base: dict, file: dict, keywords: dict, data: DataModule, names: di
     opaque = {key: setting for key, setting in _take_opaque(config).items() if key not in overrides}
     if clash := next((key for key in overrides if key.startswith(tuple(f"{name}." for name in given))), None):
         raise InputError(f"{clash} cannot change an object that is given. Set it on the object.")
+    # The parser would read these as YAML, in which "," or a column named "no" is not text.
+    texts = {key: overrides.pop(key, config.pop(key, None)) for key in TABLE_OPTIONS if key != "label_column"}
     parser = parsing.new_parser()
     parser.add_class_arguments(Settings, skip={"generator", *(key for key in opaque if "." not in key)})
     if "generator" not in opaque:
-        skip = {"shape", "num_classes", "conditions"}
+        skip = {"shape", "num_classes", "conditions", "layout"}
         parser.add_subclass_arguments(nn.Module, "generator", skip=skip, instantiate=False, required=True)
     parsed = parsing.parse(parser, config, overrides)
-    plain = {"version": CONFIG_VERSION, **names, **parsing.as_plain(parser, parsed)}
+    texts = {key: value if value is None or key == "columns" else str(value) for key, value in texts.items()}
+    plain = {"version": CONFIG_VERSION, **names, **parsing.as_plain(parser, parsed), **texts}
     for key, setting in opaque.items():
         _section(plain, key)[key.rpartition(".")[2]] = setting
     length = {key: plain[key] for key in ("steps", "minutes") if plain[key] is not None}

@@ -13,7 +13,7 @@ from torch import nn
 from mmdgen.importing import is_ours
 from mmdgen.nets import public_path
 
-_FROM_THE_DATA = ("shape", "num_classes")
+_FROM_THE_DATA = ("shape", "num_classes", "layout")
 
 
 def as_setting(value: Any) -> Any:

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from mmdgen.dataset import Dataset
 from mmdgen.errors import InputError
 from mmdgen.formats.model_file import OwnGenerator
 from mmdgen.importing import import_class, is_ours
-from mmdgen.model import Domain, Model
+from mmdgen.model import Model
 from mmdgen.model.generator import ConditionalGenerator, Generator, code_dim_of
 from mmdgen.run.settings.limits import MAX_PARAMETERS
 
@@ -50,15 +51,16 @@ class GeneratorRecipe:
             wanted = 1
         return int(min(wanted, self.kind.most_labels(rows))) if issubclass(self.kind, Generator) else wanted
 
-    def build(self, domain: Domain) -> nn.Module:
+    def build(self, data: Dataset) -> nn.Module:
         """Return the generator. Its class gets those of ``shape``, ``num_classes`` and ``conditions`` it takes."""
         if self.instance is not None:
             return self.instance
-        accepted = inspect.signature(self.kind).parameters
+        accepted, domain = inspect.signature(self.kind).parameters, data.domain
         if domain.classes and "num_classes" not in accepted:
             raise InputError(f"to be conditional, {self.kind.__name__} must take num_classes, and labels in forward.")
         from_data = {"shape": domain.shape, "num_classes": len(domain.label_weights)}
         from_data |= {"conditions": domain.conditions.width} if issubclass(self.kind, ConditionalGenerator) else {}
+        from_data |= self.kind.arguments_for(data, self.arguments) if issubclass(self.kind, Generator) else {}
         arguments = self.arguments | {key: value for key, value in from_data.items() if key in accepted}
         if is_ours(self.kind):
             with torch.device("meta"):

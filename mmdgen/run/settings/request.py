@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Request:
             if self.keywords.get(key) is None:
                 self.keywords.pop(key, None)
         self.file, self.preset = _read(self.keywords.pop("config", None))
+        self._gather_columns()
         for key in PATH_SETTINGS:
             if isinstance(value := self.get(key), str) and not value:
                 raise InputError(f"{key} is empty. Give a path, or leave it out.")
@@ -57,6 +58,34 @@ class Request:
             if isinstance(inner, dict) and inner.get(name) is not None:
                 return inner[name]
         return default
+
+    def named_parts(self) -> dict[str, Any]:
+        """Return the user's settings under dotted names, such as ``head.kernel``. A class or an object gives its name."""
+
+        def flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+            if not isinstance(value, Mapping):
+                is_plain = isinstance(value, str | int | float | list | None)
+                yield name, value if is_plain else getattr(value, "__name__", type(value).__name__)
+                return
+            for key, item in value.items():
+                yield from flat(f"{name}.{key}", item)
+
+        pairs = (pair for layer in (self.file, self.keywords) for key in layer for pair in flat(key, layer[key]))
+        return {re.sub(r"\.(init_args|class_path)\b", "", name): value for name, value in pairs}
+
+    def _gather_columns(self) -> None:
+        """Join keywords such as ``columns.zip`` into one mapping. A column's own name may have dots, or be a number."""
+        own = {
+            key.removeprefix("columns."): self.keywords.pop(key)
+            for key in list(self.keywords)
+            if key.startswith("columns.")
+        }
+        layers = [self.file.get("columns") or {}, self.keywords.get("columns") or {}, own]
+        if not all(isinstance(layer, Mapping) for layer in layers):
+            raise InputError("columns must give a kind for each name, as in --columns.zip category.")
+        if any(layers):
+            self.file.pop("columns", None)
+            self.keywords["columns"] = {str(name): kind for layer in layers for name, kind in layer.items()}
 
     def device(self) -> torch.device:
         """Return the device that ``device`` or ``trainer.accelerator`` names, once it has been shown to work."""

@@ -1,0 +1,158 @@
+"""Drawing one column's values from its weighted particles, within the relations that it must keep."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmdgen.tables.chain.layout import Layout, Link
+from mmdgen.vectors.marginals import count_up_to
+
+_TINY = 1e-20  # the probability within a bin of a value that it never makes
+
+
+def locate(link: Link, layout: Layout, columns: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Return, for each binning of a column, its particle for each row, and the remainder that lies in that particle."""
+    value, equation = columns[link.column], layout.rules[link.column].equation
+    remainders = [value - anchor for anchor in link.anchors(columns)]
+    if equation:  # which may round a tie the other way
+        remainders[1] = torch.where(equation.broken(columns), remainders[1], remainders[1] * 0)
+    return [bins.particle(remainder) for bins, remainder in zip(link.binnings, remainders)], remainders
+
+
+def chances_within(link: Link, particles: list[Tensor], remainders: list[Tensor]) -> list[Tensor]:
+    """Return, for each binning, the probability that the particle which `locate` found would give this very value."""
+    found = []
+    for i, (bins, particle, remainder) in enumerate(zip(link.binnings, particles, remainders)):
+        is_last_resort = i == 0 or (link.is_anchored and bins.values[0] < bins.values[-1])
+        near = remainder.clamp(bins.values[0], bins.values[-1]) if is_last_resort else remainder
+        found.append(
+            bins.share_near(near, link.grid.half) / functional.pad(bins.below.diff(), (0, 1))[particle].clamp_min(_TINY)
+        )
+    if link.is_anchored:
+        found[0] = found[0] * remainders[1].isnan()
+    found[0] = torch.where(remainders[0].isnan(), 1, found[0].clamp_min(_TINY))
+    return found
+
+
+class Choice:
+    """A column's particles in each of some rows, with the weight taken from those that would break a relation.
+
+    Args:
+        weights: ``(n, particles)``, from the network.
+        columns: The values of the earlier columns.
+        states: Their `Relations.state`.
+
+    Attributes:
+        is_stuck: The rows in which no particle keeps every relation. Their weights are the network's.
+    """
+
+    def __init__(
+        self, link: Link, layout: Layout, weights: Tensor, columns: Mapping[int, Tensor], states: Mapping[int, Tensor]
+    ) -> None:
+        self.link, self.layout, self.rules = link, layout, layout.rules[link.column]
+        self.anchors, own = link.anchors(columns), link.binnings[0]
+        self.low, self.high = self._bounds(columns, weights)
+        self.allowed_states: Tensor | None = None
+        for exclusion in self.rules.exclusions:
+            allowed = exclusion.allowed_for(link.column, states)
+            self.allowed_states = allowed if self.allowed_states is None else self.allowed_states & allowed
+        self.is_stuck, self.weights = torch.zeros_like(weights[:, 0], dtype=torch.bool), weights
+        self.windows: list[tuple[Tensor, Tensor]] = []  # of each binning's shares, between the bounds
+        if self.low is None and self.allowed_states is None:
+            return
+        parts = list(weights.split([bins.size for bins in link.binnings], dim=1))
+        for i, anchor in enumerate(self.anchors[1:], 1):
+            parts[i] = (
+                parts[i]
+                + (_TINY if link.is_anchored else 0) * functional.pad(link.binnings[i].below.diff(), (0, 1)).float()
+            ) * ~anchor.isnan()[:, None]
+        if link.is_anchored:
+            parts[0] = parts[0] * (self.anchors[1].isnan()[:, None] | (torch.arange(own.size) == own.size - 1))
+        usable = torch.cat(parts, dim=1)
+        for i, (bins, anchor) in enumerate(zip(link.binnings, self.anchors) if self.low is not None else ()):
+            low, high = (bins.share_below(end - anchor) for end in (self.low, self.high))
+            parts[i] = parts[i] * functional.pad(
+                (bins.below[1:] > low[:, None]) & (bins.below[:-1] < high[:, None]) & (low < high)[:, None],
+                (0, 1),
+                value=True,
+            )
+            self.windows.append((low, high))
+        if self.allowed_states is not None:
+            parts[0] = parts[0] * self.allowed_states[:, layout.bin_states[link.column]]
+            parts[1:] = [part * self.allowed_states[:, :-1].any(1, keepdim=True) for part in parts[1:]]
+        kept = torch.cat(parts, dim=1)
+        self.is_stuck = kept.sum(1) <= 0
+        self.weights = torch.where(self.is_stuck[:, None], usable, kept)
+
+    def draw(self, pick: Tensor, within: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Return a value for each row. Two uniform numbers choose its particle, and its place within that one."""
+        link, cumulative = self.link, (self.weights if weights is None else weights).cumsum(1)
+        threshold = pick.clamp(1e-7, 1 - 1e-7)[:, None] * cumulative[:, -1:]
+        particle = (
+            (cumulative[:, :-1] < threshold).sum(1)
+            if torch.compiler.is_exporting()
+            else torch.searchsorted(cumulative, threshold)[:, 0]
+        )
+        if link.ranks:
+            return particle.double()
+        value, within = torch.full_like(within, torch.nan, dtype=torch.float64), within.double().clamp(1e-6, 1 - 1e-6)
+        for i, (bins, start, anchor) in enumerate(zip(link.binnings, link.starts, self.anchors)):
+            own = (particle - start).clamp(0, bins.size - 2)
+            drawn: Any = bins.values[0]
+            if bins.values[0] < bins.values[-1]:
+                low, high = bins.below[own], bins.below[own + 1]
+                if self.windows:
+                    low = torch.where(self.is_stuck, low, low.maximum(self.windows[i][0]))
+                    high = torch.where(self.is_stuck, high, high.minimum(self.windows[i][1]))
+                drawn = bins.quantile(low + within * (high - low))
+                drawn = self._rounded(drawn, own, within) if link.round_steps and not i else drawn
+            value = torch.where(particle - start == own, drawn + anchor + 0 * within, value)
+        return link.grid.snap(value) + 0.0  # type: ignore[return-value]
+
+    def is_broken(self, value: Tensor, state: Tensor) -> Tensor:
+        """Return which rows' values break a relation after all, as a remainder's may."""
+        if self.allowed_states is None or len(self.link.binnings) == 1:
+            return self.is_stuck
+        return self.is_stuck | ~self.allowed_states.gather(1, state[:, None])[:, 0]
+
+    def _bounds(self, columns: Mapping[int, Tensor], like: Tensor) -> tuple[Any, Any]:
+        """Return the ends of each row's range, off the grid. None if the column's own bins could not leave it."""
+        link, half = self.link, self.link.grid.half
+        if not self.rules.orders and len(link.binnings) == 1:
+            return None, None
+        ends = (link.binnings[0].values[0], link.binnings[0].values[-1])
+        low, high = (link.grid.snap(torch.full_like(like[:, 0], end, dtype=torch.float64)) for end in ends)
+        for order in self.rules.orders:
+            sign, other = (1, order.low) if order.high == link.column else (-1, order.high)
+            bound = link.grid.snap(columns[other] + sign * half * (1 + (1e-3 if order.is_strict else -1e-3)))
+            if sign > 0:
+                low = torch.where(bound > low, bound, low)
+            else:
+                high = torch.where(bound < high, bound, high)
+        margin = half if link.grid.step else half / 2
+        return low - margin, high + margin
+
+    def _rounded(self, value: Tensor, particle: Tensor, within: Tensor) -> Tensor:
+        """Round as many values to coarser grids as the data has there, unless that moves them out of their bin."""
+        link, (values, _, edges) = self.link, self.link.binnings[0].tensors
+        low, high = (
+            edges[particle].clamp_min(link.binnings[0].values[0]),
+            edges[particle + 1].clamp_max(link.binnings[0].values[-1]),
+        )
+        if self.low is not None:
+            low, high = low.maximum(self.low), high.minimum(self.high)
+        chance, shares = within * 1021 - (within * 1021).floor(), link.round_table[particle]
+        is_free = values[count_up_to(values, value) - 1] != value  # a frequent value stays
+        result = value
+        for i, step in reversed(list(enumerate(link.round_steps))):
+            size, parts = max(step, 1), max(1, round(1 / step))
+            nearest = (value * parts / size).round()
+            nearest = nearest + (nearest * size / parts < low).double() - (nearest * size / parts > high).double()
+            rounded = nearest * size / parts
+            result = torch.where(
+                is_free & (chance < shares[:, i]) & (low <= rounded) & (rounded <= high), rounded, result
+            )
+        return result

@@ -1,0 +1,282 @@
+"""`Chain`, the default generator for tables."""
+
+import copy
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from mmdgen.errors import InputError, require_positive
+from mmdgen.model.generator import MAX_DEPTH, WeightedGenerator, WeightedProblems
+from mmdgen.regression import fit_ridge
+from mmdgen.tables.chain.drawing import Choice, chances_within, locate
+from mmdgen.tables.chain.layout import Layout
+from mmdgen.tables.chain.network import Network, Vectors
+from mmdgen.tables.chain.particles import Particles
+from mmdgen.tables.fields import TableSamples, made_fields
+
+if TYPE_CHECKING:
+    from mmdgen.dataset import Dataset
+
+_KEPT = 4  # networks, from different steps, among which each column has the one that suits it
+_TRIES = 4  # to make a row that keeps every relation
+_UNSCORED = 1e4
+_FITTED_ROWS, _FITTED_INPUTS = 5000, 64
+_USUAL_COLUMNS, _FEWEST_ROWS = 24, 32  # a wider table has fewer rows in a step
+_MOST_UNFIT = 0.02  # of a new table's rows, for a model that is trained further
+
+
+class Chain(WeightedGenerator):
+    """Makes a table's row one column at a time, and keeps the table's relations.
+
+    Given the columns before it, a column is a set of weighted particles: its levels, or bins of its values. One of
+    its two latents picks a particle, and the other a value within it. So a row is a function of its latents, though
+    not a differentiable one.
+
+    Args:
+        layout: The particles and the relations, which a run fits to its table.
+        num_classes: The number of classes, if the table has a label column.
+        width: Units in each hidden layer.
+        depth: Residual layers.
+        bins: About how many bins a column of numbers has.
+    """
+
+    slopes: Tensor
+    spreads: Tensor
+    kept_scores: Tensor
+    sources: Tensor
+
+    def __init__(
+        self, layout: dict[str, Any], num_classes: int = 0, width: int = 96, depth: int = 2, bins: int = 64
+    ) -> None:
+        super().__init__()
+        require_positive(width=width, depth=depth)
+        if depth > MAX_DEPTH:
+            raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
+        self.init_args = dict(layout=layout, num_classes=num_classes, width=width, depth=depth, bins=bins)
+        with torch.device("cpu"):  # the sizes of the weights depend on these values
+            self.layout = Layout.from_header(layout)
+            self.layout.prepare()
+            self.particles = Particles(self.layout)
+        columns, inputs = self.particles.sees.shape
+        self.has_label, self.latent_dim = num_classes > 0, 2 * columns
+        self.network = Network(self.particles, width, depth)
+        self.kept = nn.ModuleList(copy.deepcopy(self.network).requires_grad_(False) for _ in range(_KEPT))
+        self.register_buffer("slopes", torch.zeros(columns, inputs + 1))  # of the linear fit; the last is its intercept
+        self.register_buffer("spreads", torch.zeros(columns))  # the logarithm of what that fit leaves
+        self.register_buffer("kept_scores", torch.full((_KEPT, columns), _UNSCORED))
+        self.register_buffer("sources", torch.zeros(columns, dtype=torch.long))  # each column's kept network
+        self._sources = [0] * columns  # the same, in a form that an exported graph can branch on
+        self.register_load_state_dict_post_hook(Chain._read_sources)
+
+    @classmethod
+    def most_labels(cls, rows: int) -> float:
+        return 1
+
+    @classmethod
+    def arguments_for(cls, data: "Dataset", given: dict[str, Any]) -> dict[str, Any]:
+        from mmdgen.tables.chain.fitting import fit_layout  # imports SciPy, which sampling does without
+        from mmdgen.tables.numbered import NumberedTable
+
+        if not isinstance(data.samples, TableSamples) or data.domain.conditions.width:
+            raise InputError(
+                "Chain is for tables without conditions. Give a DataFrame or a table's file, or another --config."
+            )
+        if not 4 <= (bins := given.get("bins", 64)) <= 256:
+            raise InputError(f"bins must be from 4 to 256, but is {bins}.")
+        return {"layout": fit_layout(NumberedTable.of(data), bins).as_header()}
+
+    def notes(self, data: "Dataset") -> list[str]:
+        fields = made_fields(cast(TableSamples, data.samples).fields)
+        words, shown = self.layout.relations.in_words(fields), 12
+        near = [
+            f"{fields[link.column].name} = {anchor.in_words(fields)} + a remainder"
+            for link in self.layout.links
+            if link.is_anchored and not self.layout.rules[link.column].equation and (anchor := link.binnings[1].anchor)
+        ]
+        words = [*near, *words]
+        return [
+            *(f"relation: {each}" for each in words[:shown]),
+            *[f"and {len(words) - shown:,} more relations"] * (len(words) > shown),
+        ]
+
+    def check_trainable(self, data: "Dataset") -> None:
+        from mmdgen.tables.numbered import NumberedTable
+
+        table = NumberedTable.of(data)
+        values, problems = torch.from_numpy(table.values), []
+        for words, share in zip(
+            self.layout.relations.in_words(table.fields), self.layout.relations.broken(values).float().mean(1)
+        ):
+            problems += [f"{share:.0%} of its rows break the model's relation that {words}"] * bool(share > _MOST_UNFIT)
+        for link in self.layout.links:
+            (low, *_, high), own = link.binnings[0].values, table.marginals[link.column]
+            margin = (high - low) / 4 + link.grid.half
+            if own and not link.ranks and own.empty < 1:
+                outside = (
+                    ((values[:, link.column] < low - margin) | (values[:, link.column] > high + margin)).float().mean()
+                )
+                if outside > _MOST_UNFIT and (own.values[0] < low - margin or own.values[-1] > high + margin):
+                    problems.append(
+                        f"{outside:.0%} of column {table.fields[link.column].name!r} lies far outside the model's range"
+                    )
+        if problems:
+            raise InputError(f"the model cannot learn this table: {'; '.join(problems[:5])}. Train a new model.")
+
+    # Training
+
+    def examples(self, values: Tensor, labels: Tensor | None) -> tuple[Tensor, ...]:
+        values = values if labels is None else torch.cat([labels[:, None], values], dim=1)
+        columns = {link.column: link.grid.snap(values[:, link.column].contiguous()) for link in self.layout.links}
+        particles, chances = [], []
+        for link in self.layout.links:
+            own, remainders = locate(link, self.layout, columns)  # type: ignore[arg-type]
+            within = torch.stack(chances_within(link, own, remainders), dim=1)
+            particles.append(torch.stack(own, dim=1).short())
+            chances.append((within / within.amax(1, keepdim=True)).float())
+        return torch.cat(particles, dim=1), torch.cat(chances, dim=1)
+
+    def rows_a_step(self, batch_size: int) -> int:
+        return min(batch_size, max(_FEWEST_ROWS, batch_size * _USUAL_COLUMNS // len(self.layout.links)))
+
+    @torch.no_grad()
+    def start(self, examples: tuple[Tensor, ...], is_new: bool) -> None:
+        self.kept_scores.fill_(_UNSCORED)
+        if not is_new:
+            return
+        particles = examples[0][:_FITTED_ROWS].long()
+        scores = self.particles.scores[particles + self.particles.offsets].cpu()
+        standard = torch.nn.functional.normalize(scores - scores.mean(0), dim=0, eps=1e-6)
+        for link, place in zip(self.layout.links, self.particles.places):
+            own, filled = place.inputs.start, (particles[:, place.inputs.start] < link.binnings[0].size - 1).cpu()
+            if link.ranks or not own or filled.sum() < 10 or (target := scores[filled, own, None]).std() < 1e-6:
+                continue
+            chosen = (standard[:, own] @ standard[:, :own]).abs().topk(min(own, _FITTED_INPUTS)).indices
+            slopes, intercept, residuals = fit_ridge(scores[filled][:, chosen], (target - target.mean()) / target.std())
+            self.slopes[place.row, chosen], self.slopes[place.row, -1] = slopes[:, 0].to(self.slopes), intercept.item()
+            self.spreads[place.row] = residuals.std().clamp(0.03, 1).log().item()
+
+    def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:
+        found = []
+        for group, (logits, particles, chances) in zip(self.particles.groups, self._logits(examples)):
+            weights = logits.softmax(2)
+            # A value that lies in several particles is shared among them, by how likely each was to give it.
+            shares = (weights.detach().gather(2, particles) + 1e-12) * chances
+            real = torch.zeros_like(weights).scatter_add_(2, particles, shares / shares.sum(2, keepdim=True))
+            found.append(WeightedProblems(group.ranks, group.binning if group.is_ordered else None, weights, real))
+        return found
+
+    @torch.no_grad()
+    def scores(self, examples: tuple[Tensor, ...]) -> Tensor:
+        """Return each column's log score: the mean of minus the logarithm of its values' probabilities."""
+        parts = ((logits.softmax(2).gather(2, own) * chances).sum(2) for logits, own, chances in self._logits(examples))
+        return torch.cat([-(part + 1e-6).log().mean(1) for part in parts])
+
+    @torch.no_grad()
+    def keep(self, running: WeightedGenerator, scores: Tensor) -> None:
+        """Keep the running network in place of the one that the columns would miss least, if that is not itself."""
+        assert isinstance(running, Chain)
+        self.network.load_state_dict(running.network.state_dict())
+        offered = torch.cat([self.kept_scores, scores.to(self.kept_scores).nan_to_num(_UNSCORED)[None]])
+        totals = [offered[torch.arange(_KEPT + 1) != i].amin(0).sum() for i in range(_KEPT + 1)]
+        if (dropped := int(torch.stack(totals).argmin())) < _KEPT:
+            self.kept[dropped].load_state_dict(running.network.state_dict())
+            self.kept_scores[dropped] = offered[-1]
+        self.sources.copy_(self.kept_scores.argmin(0))
+        self._read_sources()
+
+    def _logits(self, examples: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each group's logits, and ``(columns, n, binnings)`` of the rows' particles and their chances in those."""
+        inputs, chances = examples[0].long().T + self.particles.offsets[:, None], examples[1].T
+        means = torch.addmm(self.slopes[:, -1:], self.slopes[:, :-1], self.particles.scores[inputs]).float()
+        fit = torch.stack([means, self.spreads[:, None].expand_as(means)], dim=2)
+        for group, logits in zip(self.particles.groups, self.network(self.particles, inputs, fit)):
+            yield logits, (inputs[group.inputs] - group.firsts).mT, (chances[group.inputs] * group.is_input).mT
+
+    def _read_sources(self, *_: Any) -> None:
+        self._sources = self.sources.clamp(0, _KEPT - 1).tolist()
+
+    # Sampling
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        """Map latents to rows of float64 numbers on the CPU, in the data's units and without the label."""
+        if (labels is None) == self.has_label:
+            raise InputError(
+                "the generator's num_classes must be the number of the data's labels, or 0 if it has none."
+            )
+        latents, labels = latents.detach().float().cpu(), None if labels is None else labels.cpu()
+        rows, is_broken = self._rows((1 + torch.erf(latents / 2**0.5)) / 2, labels)
+        for turn in range(1, _TRIES if self.layout.relations.columns() else 1):
+            # The low digits of the latents serve as new ones.
+            mixed = latents.double() * 1021 * turn + latents.double().roll(turn, 1) * 4093
+            uniforms = (mixed - mixed.floor()).float()
+            if torch.compiler.is_exporting():
+                again, still = self._rows(uniforms, labels)
+                rows, is_broken = torch.where(is_broken[:, None], again, rows), is_broken & still
+            elif len(broken := is_broken.nonzero()[:, 0]):
+                rows[broken], is_broken[broken] = self._rows(
+                    uniforms[broken], None if labels is None else labels[broken]
+                )
+        return rows[:, int(self.has_label) :]
+
+    def _rows(self, uniforms: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+        row, is_broken = RowsInMaking(self, uniforms), torch.zeros_like(uniforms[:, 0], dtype=torch.bool)
+        for place, link in enumerate(self.layout.links):
+            if labels is not None and not place:
+                row.append(labels.double())
+                continue
+            choice = row.next_choice()
+            row.append(value := choice.draw(*row.uniforms()))
+            is_broken = is_broken | choice.is_broken(value, row.states[link.column])
+        return row.values(), is_broken
+
+
+class RowsInMaking:
+    """Some rows, whose columns are appended one at a time in the chain's order.
+
+    Args:
+        uniforms: ``(n, latent_dim)``, each from 0 to 1.
+    """
+
+    def __init__(self, chain: Chain, uniforms: Tensor) -> None:
+        self.chain, self.layout, self._uniforms = chain, chain.layout, uniforms.T.contiguous()
+        self.columns, self.states = dict[int, Tensor](), dict[int, Tensor]()
+        self._inputs = torch.zeros_like(uniforms[:, :0], dtype=torch.long, device=chain.slopes.device)
+        self._scores = self._inputs.float()
+        self._vectors = dict[int, Vectors]()
+
+    def uniforms(self) -> tuple[Tensor, Tensor]:
+        """Return the two uniform numbers of the next column."""
+        return self._uniforms[2 * len(self.columns)], self._uniforms[2 * len(self.columns) + 1]
+
+    def next_choice(self) -> Choice:
+        """Weigh the particles of the next column."""
+        chain, link, place = (
+            self.chain,
+            self.layout.links[len(self.columns)],
+            self.chain.particles.places[len(self.columns)],
+        )
+        network = chain.kept[source := chain._sources[place.row]]
+        assert isinstance(network, Network)
+        if source not in self._vectors:
+            self._vectors[source] = network.vectors(chain.particles)
+        slopes = chain.slopes[place.row]
+        mean = (self._scores * slopes[: place.inputs.start]).sum(1) + slopes[-1]
+        fit = torch.stack([mean, chain.spreads[place.row].expand_as(mean)], dim=1)
+        logits = network.of_column(chain.particles, self._vectors[source], place, self._inputs, fit)
+        return Choice(link, self.layout, logits.softmax(1)[:, : link.size].cpu(), self.columns, self.states)
+
+    def append(self, value: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Give the next column its values, and return what `locate` does for them."""
+        link, place = self.layout.links[len(self.columns)], self.chain.particles.places[len(self.columns)]
+        self.columns[link.column], self.states[link.column] = value, self.layout.relations.state(link.column, value)
+        particles, remainders = locate(link, self.layout, self.columns)
+        inputs = torch.stack(particles, dim=1).to(self._inputs.device) + self.chain.particles.offsets[place.inputs]
+        self._inputs = torch.cat([self._inputs, inputs], dim=1)
+        self._scores = torch.cat([self._scores, self.chain.particles.scores[inputs]], dim=1)
+        return particles, remainders
+
+    def values(self) -> Tensor:
+        """Return the finished rows ``(n, columns)``, in the table's order."""
+        return torch.stack([self.columns[j] for j in range(len(self.columns))], dim=1)

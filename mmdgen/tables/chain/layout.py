@@ -1,0 +1,208 @@
+"""What a chain stores about a table besides its weights: each column's particles, and the relations."""
+
+import functools
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mmdgen.model.codec import require, require_finite
+from mmdgen.tables.grids import Grid
+from mmdgen.tables.relations.kinds import Columns, Equation, Exclusion, Formula, Order, Relations
+from mmdgen.vectors.marginals import count_up_to
+
+MOST_COLUMNS, MOST_PARTICLES, MOST_BINNINGS = 2000, 2100, 6
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Divides a column into bins, which are its particles. One more particle, the last, stands for an empty cell.
+
+    Args:
+        values: Quantiles, as in `Marginal`. Within a bin, values follow them.
+        shares: The share of the filled cells below each of the ``values``.
+        edges: The values between the bins. None lies on the column's grid.
+        anchor: If given, all these describe the *remainder*: the column less this formula of earlier columns.
+    """
+
+    values: list[float]
+    shares: list[float]
+    edges: list[float]
+    anchor: Formula | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of particles."""
+        return len(self.edges) + 2
+
+    @functools.cached_property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The ``values``, the ``shares``, and the ``edges`` with an infinite one at each end."""
+        lists = self.values, self.shares, [-math.inf, *self.edges, math.inf]
+        values, shares, edges = (torch.tensor(each, dtype=torch.float64, device="cpu") for each in lists)
+        return values, shares, edges
+
+    @functools.cached_property
+    def below(self) -> Tensor:
+        """The share below each edge, from 0 to 1. It has one more entry than there are bins."""
+        return self.share_below(self.tensors[2])
+
+    def share_below(self, values: Tensor) -> Tensor:
+        return _interpolate(values, *self.tensors[:2])
+
+    def quantile(self, shares: Tensor) -> Tensor:
+        return _interpolate(shares, self.tensors[1], self.tensors[0])
+
+    def share_near(self, values: Tensor, half: float) -> Tensor:
+        """Return the probability of each value: the share within ``half`` of it. It is 0 for NaN."""
+        return torch.where(values.isnan(), 0, self.share_below(values + half) - self.share_below(values - half))
+
+    def particle(self, values: Tensor) -> Tensor:
+        return torch.where(values.isnan(), self.size - 1, count_up_to(self.tensors[2][:-1], values) - 1)
+
+
+def _interpolate(x: Tensor, inputs: Tensor, outputs: Tensor) -> Tensor:
+    """Evaluate a rising, piecewise linear function, which is constant beyond its ends."""
+    passed = count_up_to(inputs, x)
+    below, above = (passed - 1).clamp_min(0), passed.clamp_max(len(inputs) - 1)
+    start, low = inputs[below], outputs[below]
+    width = inputs[above] - start
+    return low + (outputs[above] - low) * torch.where(width > 0, (x - start) / width, 0)
+
+
+@dataclass(frozen=True)
+class Link:
+    """One column of a chain.
+
+    Args:
+        column: Its number in a `NumberedTable`.
+        binnings: Its own bins, and then those of any remainders. A value can lie in a particle of each.
+        empty: The share of empty cells. For a category they are a level, and this is 0.
+        empty_particle: The particle that stands for an empty cell, if there is one.
+        ranks: For a category, a number for each level, such that similar levels are near. Empty for other columns.
+        is_anchored: Whether it is always its first anchor plus a remainder, unless that anchor has an empty cell.
+        round_steps: Coarser grids on which many of its rare values lie, from the coarsest on.
+        round_shares: For each of its own bins, the share of rare values on each of those grids or a coarser one.
+    """
+
+    column: int
+    grid: Grid
+    binnings: list[Bins]
+    empty: float = 0.0
+    empty_particle: int | None = None
+    ranks: list[int] = field(default_factory=list)
+    is_anchored: bool = False
+    round_steps: list[float] = field(default_factory=list)
+    round_shares: list[list[float]] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """The number of particles, in all binnings together."""
+        return sum(bins.size for bins in self.binnings)
+
+    @property
+    def starts(self) -> list[int]:
+        """The number of each binning's first particle."""
+        return [sum(bins.size for bins in self.binnings[:i]) for i in range(len(self.binnings))]
+
+    @functools.cached_property
+    def round_table(self) -> Tensor:
+        return torch.tensor(self.round_shares, dtype=torch.float64, device="cpu")
+
+    def anchors(self, columns: Columns) -> list[Any]:
+        """Return what each binning's values are added to: 0 for the first, and NaN where a source is empty."""
+        return [self.grid.snap(bins.anchor(columns)) if bins.anchor else 0.0 for bins in self.binnings]
+
+
+class Rules(NamedTuple):
+    """The relations of which one column is the last in a chain, and so must see to."""
+
+    equation: Equation | None
+    orders: list[Order]
+    exclusions: list[Exclusion]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table's columns, in the order in which a chain makes them, and the relations between them."""
+
+    links: list[Link]
+    relations: Relations
+
+    def as_header(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_header(cls, stored: dict[str, Any]) -> "Layout":
+        """Invert `as_header`. The header may be a stranger's, so a wrong value raises a `ValueError` or `TypeError`."""
+
+        def link(own: dict[str, Any]) -> Link:
+            binnings = [Bins(**b | {"anchor": b["anchor"] and Formula(**b["anchor"])}) for b in own["binnings"]]
+            return Link(**own | {"grid": Grid(**own["grid"]), "binnings": binnings})
+
+        layout = cls([link(each) for each in stored["links"]], Relations.from_header(stored["relations"]))
+        layout._check()
+        return layout
+
+    def __deepcopy__(self, memo: dict) -> "Layout":
+        return self
+
+    @functools.cached_property
+    def places(self) -> dict[int, int]:
+        """The place of each column in the chain."""
+        return {link.column: place for place, link in enumerate(self.links)}
+
+    @functools.cached_property
+    def rules(self) -> dict[int, Rules]:
+        """The `Rules` of each column."""
+        equations = {each.column: each for each in self.relations.equations}
+        found = {column: Rules(equations.get(column), [], []) for column in self.places}
+        for order in self.relations.orders:
+            found[max(order.low, order.high, key=self.places.__getitem__)].orders.append(order)
+        for exclusion in self.relations.exclusions:
+            found[max(exclusion.columns, key=self.places.__getitem__)].exclusions.append(exclusion)
+        return found
+
+    @functools.cached_property
+    def bin_states(self) -> dict[int, Tensor]:
+        """For each column, the `Relations.state` of each particle of its own bins."""
+        return {
+            link.column: self.relations.state(link.column, torch.cat([edges[:-1], edges[:1] * 0]))
+            for link in self.links
+            for edges in [link.binnings[0].tensors[2]]
+        }
+
+    def prepare(self) -> None:
+        """Build the cached tensors that sampling needs. `torch.export` could not build them while it traces."""
+        _ = self.rules, self.bin_states, [each.allowed for each in self.relations.exclusions]
+        _ = [(link.round_table, [bins.below for bins in link.binnings]) for link in self.links]
+
+    def _check(self) -> None:
+        count, cuts = len(self.links), self.relations.cuts
+        require(
+            0 < count <= MOST_COLUMNS and sorted(self.places) == list(range(len(cuts))), "its columns do not add up"
+        )
+        for place, link in enumerate(self.links):
+            require(
+                0 < len(link.binnings) <= MOST_BINNINGS and link.size <= MOST_PARTICLES, "a column is past the limit"
+            )
+            require(link.grid.decimals in range(16) and link.grid.half > 0 and 0 <= link.empty <= 1, "a column is odd")
+            require(len(link.binnings) > link.is_anchored, "a column lacks its anchor")
+            require(len(link.ranks) in (0, link.binnings[0].size - 1), "a category has too few or many levels")
+            shape = (link.binnings[0].size - 1, len(link.round_steps)) if link.round_steps else (0,)
+            require(link.round_table.shape == shape, "a column's round values do not fit its bins")
+            require_finite(cuts=cuts[link.column], steps=[link.grid.step, *link.round_steps])
+            for i, bins in enumerate(link.binnings):
+                require_finite(values=bins.values, shares=bins.shares, edges=bins.edges)
+                require(len(bins.values) == len(bins.shares) > 1 and bool(i) == bool(bins.anchor), "some bins are odd")
+                require(
+                    all(self.places[j] < place for j in (bins.anchor.sources if bins.anchor else ())), "it has a circle"
+                )
+        for equation in self.relations.equations:
+            link = self.links[self.places[equation.column]]
+            require(link.is_anchored and link.binnings[1].anchor == equation.formula, "an equation is not in its chain")
+        for exclusion in self.relations.exclusions:
+            require(exclusion.shape == [len(cuts[j]) + 2 for j in exclusion.columns], "an exclusion does not fit")
+            require(len(set(exclusion.columns)) == len(exclusion.columns) > 1, "an exclusion repeats a column")
