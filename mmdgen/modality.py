@@ -5,6 +5,7 @@ Training, scoring and the command line never ask which kind they have. They call
 
 import abc
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -150,6 +151,14 @@ class Modality(abc.ABC):
     def score_label(self, key: str, scores: Report) -> str:
         """Return the printed name of one of the ``scores``."""
         return key.replace("_", " ")
+
+    def given_options(self, model: Model, words: list[str]) -> dict[str, Any]:
+        """Return what this kind's `writers` need in `Order.options`, for the words after each ``--given``."""
+        raise InputError(f"--given is for tables, but the model makes {self.name}.")
+
+    def fill_file(self, model: Model, source: Path, target: Path, seed: int, reading: Mapping[str, Any]) -> str:
+        """Do what ``mmdgen sample --fill`` does, and say in words how many cells that filled."""
+        raise InputError(f"--fill is for tables, but the model makes {self.name}.")
 
     def writers(self, model: Model) -> dict[str, Writer]:
         """Return what ``mmdgen sample`` can write, by file ending: arrays, a `plot`, and a walk as a ``.gif``."""

@@ -30,7 +30,7 @@ class Order:
     """The samples that a writer is to write.
 
     Args:
-        options: The keyword arguments of `Model.sample`.
+        options: The keyword arguments of `Model.sample`, and any that the modality adds for its own writers.
         overwrite: Whether files that are already in a folder may be replaced.
     """
 

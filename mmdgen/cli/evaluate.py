@@ -4,6 +4,7 @@ import argparse
 import json
 
 from mmdgen.cli.sample import open_model
+from mmdgen.dataset.options import FILE_OPTIONS
 from mmdgen.metrics import calibration
 from mmdgen.metrics.copies import what_would_show
 from mmdgen.metrics.report import ScoreRow
@@ -12,7 +13,8 @@ from mmdgen.run.evaluate import evaluate
 
 def run(args: argparse.Namespace) -> None:
     options = {
-        key: getattr(args, key) for key in ("n", "seed", "network", "weights", "cache_dir", "device", "conditions")
+        key: getattr(args, key)
+        for key in ("n", "seed", "network", "weights", "cache_dir", "device", "conditions", "target", *FILE_OPTIONS)
     }
     scores = evaluate(model := open_model(args), args.data, **options)
     if args.json:

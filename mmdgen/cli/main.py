@@ -11,10 +11,12 @@ from mmdgen.cli import startup
 from mmdgen.errors import InputError, Interrupted, TrainingError
 from mmdgen.resources import DATA_SETS, TOYS, shipped
 
-_SOURCE = "a data set's name, a folder or .zip of images, an array (.npy, .npz, .pt) or a table (.csv, .parquet)"
+_SOURCE = "a data set's name, a folder or .zip of images, an array (.npy, .npz, .pt) or a table (.csv, .xlsx, .parquet)"
 _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
   --label_column NAME       one class for each value in a column of a table
+  --columns.NAME KIND       what a column is: category, number, integer, date, key or drop
+  --encoding cp1252         for a table's file; also --separator, --decimal_mark, --date_format, --sheet
   --conditions FILE         a table or a .npy with what each sample depends on
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, learned, or a class path
   --head.kernel my.Kernel   a class in a file in the working directory
@@ -54,11 +56,17 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sample.add_argument(
         "--out",
-        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv or .parquet (default: samples.png or .csv)",
+        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv, .xlsx or .parquet (default: samples.png or .csv)",
     )
     sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
     sample.add_argument(
         "--condition", nargs="+", metavar="X", help="values, or name=value, or a file with a condition in each row"
+    )
+    sample.add_argument(
+        "--given", action="append", metavar="COLUMN=VALUE", help="a value that all rows have; may be repeated"
+    )
+    sample.add_argument(
+        "--fill", metavar="FILE", help="a table whose empty cells are to be drawn (default --out: filled.csv)"
     )
     sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
     sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")
@@ -71,6 +79,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)"
     )
+    evaluate.add_argument(
+        "--target", metavar="COLUMN", help="the column to predict from samples (default: the label, or the last)"
+    )
     evaluate.add_argument("--weights", metavar="FILE", help="local weights for a timm model")
     evaluate.add_argument("--cache_dir", metavar="DIR", help="where data sets are kept")
     evaluate.add_argument("--json", action="store_true", help="print JSON")
@@ -82,6 +93,12 @@ def build_parser() -> argparse.ArgumentParser:
         reader.add_argument("--seed", type=int, default=0, metavar="N")
         reader.add_argument("--generator", metavar="module.Class", help="the class of a generator of your own")
         reader.add_argument("--modality", metavar="module.Class", help="the class of a kind of data of your own")
+        file = reader.add_argument_group("reading a table's file")
+        file.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+        file.add_argument("--separator", metavar="CHARACTER", help="or tab (default: found from the first lines)")
+        file.add_argument("--decimal_mark", choices=[".", ","], metavar="MARK", help=". or ,")
+        file.add_argument("--date_format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+        file.add_argument("--sheet", metavar="NAME", help="in a workbook that has several")
 
     flow = command("flow", "move particles, with no generator", "Any setting can be given too, such as --steps 1000.")
     flow.add_argument("--config", metavar="PRESET|FILE.yaml", required=True)

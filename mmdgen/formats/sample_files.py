@@ -27,7 +27,6 @@ def write_samples(model: Model, target: str, n: int, overwrite: bool = False, **
         options: The keyword arguments of `Model.sample`.
     """
     out, modality, order = Path(target).expanduser(), model.domain.modality, Order(model, n, options, overwrite)
-    order.inputs()  # refuses a wrong option before anything is written
     writers, ending = modality.writers(model), out.suffix.lower()
     ending = FOLDER if target.endswith(("/", os.sep)) or out.is_dir() or not ending else ending
     if ending not in writers:

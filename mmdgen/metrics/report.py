@@ -34,6 +34,7 @@ class Scoring:
     seed: int = 0
     network: str | None = None
     weights: str | None = None
+    target: str | None = None
 
 
 def check_shape(model: Model, data: Dataset) -> None:

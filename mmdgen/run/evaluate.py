@@ -10,6 +10,7 @@ import torch
 
 from mmdgen.data.sources import Source, open_source
 from mmdgen.dataset import prepare
+from mmdgen.dataset.options import FILE_OPTIONS
 from mmdgen.devices import choose_device
 from mmdgen.errors import InputError, printable
 from mmdgen.formats import model_file
@@ -31,6 +32,8 @@ def evaluate(
     cache_dir: str | None = None,
     device: str | torch.device = "auto",
     conditions: str | os.PathLike | None = None,
+    target: str | None = None,
+    **reading: str | None,
 ) -> dict[str, Any]:
     """Score a model against real data, as ``mmdgen eval --json`` does.
 
@@ -45,6 +48,8 @@ def evaluate(
         cache_dir: Where data sets and decoded folders are kept.
         device: Where the model and that network run. By default, a CUDA GPU that works, or else the CPU.
         conditions: A file with the condition of each sample of ``data``.
+        target: The column of a table that a model, trained on samples, is to predict. By default the label, or the last.
+        reading: For a table's file, any of ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
 
     Returns:
         The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for
@@ -53,8 +58,11 @@ def evaluate(
     """
     with borrowed_process():
         check_limits({"n": n})
+        if unknown := set(reading) - set(FILE_OPTIONS):
+            raise TypeError(f"evaluate() got an unexpected keyword argument {min(unknown)!r}")
         chosen, source = choose_device(device), open_source(data, cache_dir=cache_dir)
         modality, options = source.data_modality(), replace(source.data_options(), flips=False)
+        options = replace(options, **{name: value for name, value in reading.items() if value is not None})  # type: ignore[arg-type]
         model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model, None, modality)).to(
             chosen
         )
@@ -70,5 +78,5 @@ def evaluate(
         pairs = PairScorer.of(model, real)
         if pairs and pairs.conditions is not None:
             model.usual_conditions = pairs.conditions[real.partition.validation]
-        report = modality.evaluate(model, real, Scoring(n, seed, network, weights))
+        report = modality.evaluate(model, real, Scoring(n, seed, network, weights, target))
         return report | ({"conditional": pairs.report(model, seed)} if pairs else {})

@@ -121,7 +121,8 @@ class TextColumn:
         return bool(
             padded
             and (
-                (self.texts.str.len().nunique() == 1 and len(self.texts.iloc[0]) > 2) or padded > 0.05 * self.counts.sum()
+                (self.texts.str.len().nunique() == 1 and len(self.texts.iloc[0]) > 2)
+                or padded > 0.05 * self.counts.sum()
             )
         )
 

@@ -66,7 +66,7 @@ def fill_table(
 ) -> pd.DataFrame:
     """Return a copy of a table whose empty cells have the values that ``draw`` gives, from the known ones and their mask."""
     reading, made = Reading(**options), made_fields(fields)
-    frame = read_frame(table, reading, fields, fewest_rows=1)
+    frame = read_frame(table, reading, fields, fewest_rows=1, keeps_others=True)
     result = table.copy() if isinstance(table, pd.DataFrame) else frame.reset_index(drop=True)
     own, given = ({str(name): name for name in each} for each in (frame, result))
     if missing := [field.name for field in made if str(field.name) not in own]:

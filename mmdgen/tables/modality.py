@@ -3,23 +3,25 @@
 import itertools
 import re
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from mmdgen.dataset import Dataset
 from mmdgen.dataset.options import TABLE_OPTIONS
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, counted
 from mmdgen.metrics.report import Report, ScoreRow, Scoring
 from mmdgen.model import Codec, Model
 from mmdgen.samples import Samples, require_variety
 from mmdgen.tables.codec import TableCodec
 from mmdgen.tables.fields import TableSamples
 from mmdgen.tables.model import TableModel
+from mmdgen.tables.reading import Reading
 from mmdgen.vectors.modality import Vectors
-from mmdgen.vectors.writers import table_writers
-from mmdgen.writers import Writer, picture_writers
+from mmdgen.vectors.writers import TABLE_FILES, table_writers, write_table
+from mmdgen.writers import PICTURES, Order, Writer
 
 _MOST_CHAINED = 256  # columns. A chain's time grows faster than their number
 _PARTS_OF_A_CHAIN = re.compile(r"generator\.(width|depth|bins)|head\.(kernel.*|smoothing|ridge)")
@@ -84,10 +86,38 @@ class Tables(Vectors):
 
         return [*super().score_rows(scores), *table_rows(scores)]
 
+    def given_options(self, model: Model, words: list[str]) -> dict[str, Any]:
+        names, given = sorted((str(field.name) for field in cast(TableModel, model).fields), key=len, reverse=True), {}
+        for word in words:  # a name and a value may both have an equals sign
+            name = next((name for name in names if word.startswith(f"{name}=")), word.partition("=")[0])
+            if name == word or name in given:
+                raise InputError(f"--given takes COLUMN=VALUE, once for each column, but was given {word!r}.")
+            given[name] = word[len(name) + 1 :]
+        return {"given": given}
+
+    def fill_file(self, model: Model, source: Path, target: Path, seed: int, reading: Mapping[str, Any]) -> str:
+        from mmdgen.tables.source import read_frame
+
+        assert isinstance(model, TableModel)
+        if target.suffix.lower() not in TABLE_FILES:
+            raise InputError(f"a filled table is written to one of: {', '.join(TABLE_FILES)}.")
+        table = read_frame(source, Reading(**reading), model.fields, fewest_rows=1, keeps_others=True)
+        filled = model.fill(table, seed)
+        write_table(iter([filled]), target, filled.to_csv().isascii())
+        left = int(filled.isna().sum().sum())
+        return f"filled {counted(int(table.isna().sum().sum()) - left, 'cell')}" + (
+            f", left {left:,} empty" if left else ""
+        )
+
     def writers(self, model: Model) -> dict[str, Writer]:
         assert isinstance(model, TableModel)
         texts = (text for field in model.fields for text in (field.name, *field.levels, *field.notation.amount))
         is_ascii = all(str(text).isascii() for text in texts)
-        return table_writers(lambda order: model.frames(order.n, **order.options), is_ascii) | picture_writers(
-            self.plot, 1_000_000
-        )
+
+        def plot(order: Order, path: Path) -> None:
+            if order.options.get("given"):
+                raise InputError(f"rows with given values are written to one of: {', '.join(TABLE_FILES)}.")
+            self.plot(order.samples()).save(path)
+
+        pictures = dict.fromkeys(PICTURES, Writer(plot, 1_000_000))
+        return table_writers(lambda order: model.frames(order.n, **order.options), is_ascii) | pictures

@@ -34,16 +34,16 @@ class TableModel(Model):
         """The table's columns."""
         return cast(TableCodec, self.domain.codec).fields
 
+    @property
+    def relations(self) -> list[str]:
+        """The relations between columns that samples keep, in words. Only a `Chain` has any."""
+        is_chain = isinstance(self.generator, Chain)
+        return self._chain("").layout.relations.in_words(made_fields(self.fields)) if is_chain else []
+
     def sample_table(
-        self,
-        n: int,
-        seed: int | None = None,
-        label: Label = None,
-        truncation: float = 1.0,
-        condition: Any = None,
-        given: Mapping[Any, Any] | None = None,
+        self, n: int, *args: Any, given: Mapping[Any, Any] | None = None, **options: Any
     ) -> "pd.DataFrame":
-        """Draw ``n`` rows with the training table's columns and types. Other arguments are those of `Model.sample`.
+        """Draw ``n`` rows with the training table's columns and types. It also takes the arguments of `Model.sample`.
 
         Args:
             given: Values that every row must have, by the names of their columns. The other columns are drawn as they
@@ -54,8 +54,7 @@ class TableModel(Model):
         """
         import pandas as pd
 
-        frames = self.frames(n, seed, label, truncation, condition, given)
-        return with_index(pd.concat(frames, ignore_index=True), self.fields)
+        return with_index(pd.concat(self.frames(n, *args, given=given, **options), ignore_index=True), self.fields)
 
     def frames(
         self,

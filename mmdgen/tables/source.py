@@ -29,17 +29,20 @@ def read_frame(
     fields: Sequence[Field] = (),
     fewest_rows: int = 2,
     names: set[str] | None = None,
+    keeps_others: bool = False,
 ) -> pd.DataFrame:
     """Return a checked DataFrame with typed columns. Those that were a named index are listed in ``attrs["index"]``.
 
     Args:
         fields: A trained model's columns, which decide how a file's cells are read.
         names: A file's first row is its header if it has all of these. By default, those of the ``fields``.
+        keeps_others: Leave as text a file's columns that are not among the ``fields``, so that they can be written back.
     """
     frame, reading = table, reading or Reading()
     if isinstance(frame, str | os.PathLike):
         frame, delimiter = files.read_table(Path(frame).expanduser(), names or {str(f.name) for f in fields}, reading)
-        kinds = reading.declared | {str(field.name): kind for field in fields if (kind := _in_a_file(field))}
+        kinds = dict.fromkeys(map(str, frame), "text") if keeps_others and fields else {}
+        kinds |= reading.declared | {str(field.name): kind for field in fields if (kind := _in_a_file(field))}
         frame = cells.with_types(frame, delimiter, reading, kinds) if delimiter and len(frame) else frame
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(index) if index else frame
@@ -57,15 +60,11 @@ def read_frame(
 
 
 def _in_a_file(field: Field) -> str | None:
-    """Return what a file's cells must be read as, to match a model's column whose levels could be taken for more."""
+    """Return the kind, as `TextColumn` takes it, as which a file's cells match a model's column. None for any."""
     if field.levels:
         return (
-            "text" if all(isinstance(level, str | None) for level in field.levels) and any(field.levels) else "category"
+            "text" if any(field.levels) and all(isinstance(level, str | None) for level in field.levels) else "category"
         )
-    return (
-        "key"
-        if field.kind == "key"
-        else None
-        if field.notation.pattern or field.notation.amount
-        else f"known {field.kind}"
-    )
+    if field.notation.pattern or field.notation.amount:
+        return "known integer" if field.notation.pattern == "%Y%m%d" else None
+    return "key" if field.kind == "key" else f"known {field.kind}"

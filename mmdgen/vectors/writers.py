@@ -15,6 +15,8 @@ from mmdgen.writers import Order, Writer, walk_writer
 if TYPE_CHECKING:
     import pandas as pd
 
+TABLE_FILES = (".csv", ".tsv", ".parquet", ".xlsx")
+
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_A_SHEET = 2**20 - 1
 
@@ -32,7 +34,7 @@ def table_writers(as_frames: Callable[[Order], Iterator["pd.DataFrame"]], is_asc
         is_ascii: Whether all text is. Other text gets a byte-order mark, without which a spreadsheet misreads it.
     """
     writer = Writer(lambda order, path: write_table(as_frames(order), path, is_ascii))
-    return dict.fromkeys((".csv", ".tsv", ".parquet"), writer) | {".xlsx": writer._replace(most=_ROWS_A_SHEET)}
+    return dict.fromkeys(TABLE_FILES, writer) | {".xlsx": writer._replace(most=_ROWS_A_SHEET)}
 
 
 def _as_frames(order: Order) -> Iterator["pd.DataFrame"]:

@@ -1,12 +1,13 @@
 """Choosing a column's anchors: earlier columns, or sums of them, that it often equals or lies very near."""
 
+import itertools
 import math
 
 import numpy as np
 
 from mmdgen import privacy
 from mmdgen.tables.numbered import NumberedTable
-from mmdgen.tables.relations.equations import Sums
+from mmdgen.tables.relations.equations import Sums, products_near
 from mmdgen.tables.relations.kinds import EVIDENCE, Formula
 
 _ROWS = 4000
@@ -16,6 +17,7 @@ _TIE_GAIN, _REMAINDER_GAIN = 0.02, 0.5  # in the mean log probability of a value
 _UNEXPLAINED = 0.02  # the share of rows that may be likelier without an anchor, in a column that always uses it
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def choose_anchors(
     table: NumberedTable, sums: Sums, j: int, earlier: list[int]
 ) -> tuple[Formula | None, bool, list[Formula]]:
@@ -39,6 +41,7 @@ def choose_anchors(
         terms = {i: float(f) for i, f in zip(picked, factors.round()) if f}
         if terms and left < 0.5 and (formula := Formula(list(terms), list(terms.values()))) not in formulas:
             formulas.append(formula)
+    formulas += itertools.islice(products_near(table, j, earlier, 0.3), 8 * _TRIED)
     anchor, is_always = None, False
     tried = [(formula, _chances(column - grid.snap(formula(values.T)), grid.half)) for formula in formulas]
     mixed = [(formula, own, *_mixture(chances, own)) for formula, own in tried]

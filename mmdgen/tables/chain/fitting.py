@@ -68,6 +68,7 @@ def _number(table: NumberedTable, j: int, most: int, cuts: list[float]) -> Link:
     return Link(j, grid, [bins], marginal.empty, bins.size - 1, [], False, **rounding)
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def _remainder(table: NumberedTable, j: int, anchor: Formula, most: int) -> list[Bins]:
     """Return the bins of a column less its ``anchor``, unless too few records have both."""
     grid = table.grids[j]

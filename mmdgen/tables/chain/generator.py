@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import InputError, require_positive
+from mmdgen.errors import InputError, counted, require_positive
 from mmdgen.model.generator import MAX_DEPTH, WeightedGenerator, WeightedProblems
 from mmdgen.regression import fit_ridge
 from mmdgen.tables.chain.drawing import Choice, chances_within, locate
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _KEPT = 4  # networks, from different steps, among which each column has the one that suits it
 _TRIES = 4  # to make a row that keeps every relation
 _UNSCORED = 1e4
+_NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
 _USUAL_COLUMNS, _FEWEST_ROWS = 24, 32  # a wider table has fewer rows in a step
 _MOST_UNFIT = 0.02  # of a new table's rows, for a model that is trained further
@@ -89,17 +90,26 @@ class Chain(WeightedGenerator):
 
     def notes(self, data: "Dataset") -> list[str]:
         fields = made_fields(cast(TableSamples, data.samples).fields)
-        words, shown = self.layout.relations.in_words(fields), 12
+        relations = self.layout.relations
         near = [
             f"{fields[link.column].name} = {anchor.in_words(fields)} + a remainder"
             for link in self.layout.links
             if link.is_anchored and not self.layout.rules[link.column].equation and (anchor := link.binnings[1].anchor)
         ]
-        words = [*near, *words]
-        return [
-            *(f"relation: {each}" for each in words[:shown]),
-            *[f"and {len(words) - shown:,} more relations"] * (len(words) > shown),
+        kinds = [
+            near,
+            *(
+                [each.in_words(fields) for each in kind]
+                for kind in (relations.equations, relations.orders, relations.exclusions)
+            ),
         ]
+        shown, total = [words for kind in kinds for words in kind[:_NAMED]], sum(map(len, kinds))
+        more = (
+            [f"and {counted(total - len(shown), 'more relation')}, which model.relations lists"]
+            if total > len(shown)
+            else []
+        )
+        return [*(f"relation: {words}" for words in shown), *more]
 
     def check_trainable(self, data: "Dataset") -> None:
         from mmdgen.tables.numbered import NumberedTable

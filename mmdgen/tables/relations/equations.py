@@ -28,7 +28,7 @@ def find_equations(table: NumberedTable) -> list[Equation]:
         if column in found:
             continue
         sources = [j for j in table.numbers if not depends_on(j, column)]
-        formulas = itertools.chain(sums.exact(column, sources), _products(table, column, sources))
+        formulas = itertools.chain(sums.exact(column, sources), products_near(table, column, sources, 0.1))
         equations = (Equation(column, formula, table.grids[column]) for formula in formulas)
         if first := next((each for each in equations if _holds(each, table)), None):
             free = (
@@ -101,8 +101,8 @@ class Sums:
                     yield from (Formula(list(terms), list(terms.values()), constant) for constant in constants)
 
 
-def _products(table: NumberedTable, column: int, sources: list[int]) -> Iterator[Formula]:
-    """Yield the products and quotients of two columns that keep nearly one ratio to a column."""
+def products_near(table: NumberedTable, column: int, sources: list[int], spread: float) -> Iterator[Formula]:
+    """Yield the products and quotients of two columns that keep one ratio to a column, within a relative ``spread``."""
     sources = sorted(sorted(sources, key=lambda j: abs(j - column))[:_NEAREST_FACTORS])
     sizes = np.nan_to_num(np.abs(table.values[:_FITTED_ROWS, column]))
     rows = np.flatnonzero(sizes > 20 * table.grids[column].half)[:_SCREENED_ROWS]  # which rounding changes little
@@ -116,7 +116,7 @@ def _products(table: NumberedTable, column: int, sources: list[int]) -> Iterator
             low, middle, high = np.take_along_axis(
                 ratios, filled * np.array([1, 5, 9]) // 10 % len(rows), -1
             ).transpose(2, 0, 1)
-            for i, j in zip(*np.nonzero((high - low < 0.1) & (filled[..., 0] >= EVIDENCE))):
+            for i, j in zip(*np.nonzero((high - low < spread) & (filled[..., 0] >= EVIDENCE))):
                 if i < j or (i > j and sign < 0):
                     for digits in (1, 2, 3, 4):
                         constant = float(f"{np.exp(middle[i, j]):.{digits}g}")

@@ -1,7 +1,9 @@
 """Finding the values of different columns that never occur together."""
 
+import functools
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -56,7 +58,7 @@ def _thresholds(table: NumberedTable, columns: list[int], parts: list[np.ndarray
 
 
 def find_exclusions(table: NumberedTable, divided: Relations) -> list[Exclusion]:
-    """Return the exclusions between the states of ``divided``. Those in which a column is decided come first."""
+    """Return the exclusions between the states of ``divided``. Those that rule out most come first."""
     values = table.values[: max(_FEWEST_ROWS, int(_PAIRS_OF_CELLS / len(table.fields) ** 2))]
     states = np.stack([divided.state(j, torch.tensor(column)).numpy() for j, column in enumerate(values.T)], axis=1)
     sizes = [len(cuts) + 2 for cuts in divided.cuts]
@@ -75,7 +77,15 @@ def find_exclusions(table: NumberedTable, divided: Relations) -> list[Exclusion]
                 pairs[i, j] = found
     few = [j for j in used if len(np.unique(states[:, j])) <= _FEW_LEVELS][:_MOST_IN_THREES]
     found_all = [*pairs.values(), *_of_threes(states[:20_000], sizes, few, pairs, table.independence)]
-    return sorted(found_all, key=lambda each: -len(each.decided))
+    # Where a state stands for many numbers, it is only the state that is decided.
+    plain = {j for j in used if table.fields[j].levels or len(table.distinct[j][0]) <= _FEW_VALUES}
+    found_all = [replace(each, decided=[j for j in each.decided if j in plain]) for each in found_all]
+
+    def ruled_out(exclusion: Exclusion) -> float:
+        shares = [np.bincount(states[:, j], minlength=sizes[j]) / len(states) for j in exclusion.columns]
+        return float(functools.reduce(np.multiply.outer, shares)[~exclusion.allowed.numpy()].sum())
+
+    return sorted(found_all, key=lambda each: (-len(each.decided), -ruled_out(each)))
 
 
 def _members(states: np.ndarray, sizes: list[int]) -> tuple[sparse.csr_array, np.ndarray]:
