@@ -1,4 +1,4 @@
-"""Time and memory of a default run on a CSV file, as its rows and its columns grow.
+"""Time and memory of a default run on a CSV file as its rows and columns grow, and of sampling a million rows from it.
 
 python benchmarks/table_sizes.py 10000x10 100000x10 10000x100
 """
@@ -27,19 +27,27 @@ def table(rows: int, columns: int) -> pd.DataFrame:
     return pd.DataFrame({f"column {j}": kinds[j % 3](normal[:, j]) for j in range(columns)})
 
 
+def measured(folder: str, *words: str) -> str:
+    process = subprocess.Popen(
+        [sys.executable, "-m", "mmdgen", *words, "--device", "cpu"], cwd=folder, stdout=subprocess.DEVNULL
+    )
+    _, status, used = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"mmdgen {words[0]} failed")
+    return f"{used.ru_utime + used.ru_stime:.0f} | {used.ru_maxrss / 1e3:,.0f}"
+
+
 def main() -> None:
-    print("| rows | columns | CPU seconds | peak MB |\n" + "| --- " * 4 + "|")
+    print(
+        "| rows | columns | training: CPU seconds | peak MB | sampling: CPU seconds | peak MB |\n" + "| --- " * 6 + "|"
+    )
     for size in sys.argv[1:]:
         rows, columns = map(int, size.split("x"))
         with tempfile.TemporaryDirectory() as folder:
             table(rows, columns).to_csv(Path(folder, "table.csv"), index=False)
-            command = [sys.executable, "-m", "mmdgen", "train", "--data", "table.csv", "--device", "cpu"]
-            _, status, used = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            sys.exit(f"the run on {size} failed")
-        print(
-            f"| {rows:,} | {columns} | {used.ru_utime + used.ru_stime:.0f} | {used.ru_maxrss / 1e3:,.0f} |", flush=True
-        )
+            training = measured(folder, "train", "--data", "table.csv")
+            sampling = measured(folder, "sample", "runs/table", "-n", "1000000", "--out", "rows.parquet")
+        print(f"| {rows:,} | {columns} | {training} | {sampling} |", flush=True)
 
 
 if __name__ == "__main__":

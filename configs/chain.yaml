@@ -4,8 +4,8 @@ steps: 2500
 most_passes: 150
 batch_size: 256
 smallest_class: 8
-lr: 0.006
-weight_decay: 0.05
+lr: 0.005
+weight_decay: 0.3
 warm_up: 30
 hold: 0.33
 ema: 0.98

@@ -37,6 +37,7 @@ def shared(data, **options):
     text += model.sample_table(3000, seed=0).to_csv() if hasattr(model, "sample_table") else ""
     numbers = [
         numbers_in(json.loads(header)["domain"]),
+        numbers_in(json.loads(header)["generator"]["args"].get("layout")),
         model.sample(3000, seed=0).flatten(),
         *cluster_quantiles(model),
     ]
@@ -58,15 +59,22 @@ def holds(numbers, values, within=1e-9):
 
 
 @settings(max_examples=15, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from([18, 45, 200, 1000]), st.integers(1, 4), st.sampled_from([1, 2, 6]), st.booleans(), st.randoms())
-def test_values_planted_in_fewer_than_five_records_are_nowhere(count, planted, saved, labelled, random):
+@given(
+    st.sampled_from([18, 45, 200, 1000]),
+    st.integers(1, 4),
+    st.sampled_from([1, 2, 6]),
+    st.booleans(),
+    st.sampled_from(["chain", "tables"]),
+    st.randoms(),
+)
+def test_values_planted_in_fewer_than_five_records_are_nowhere(count, planted, saved, labelled, config, random):
     rng = np.random.default_rng(random.getrandbits(32))
     table = staff(count, rng).assign(ward=np.arange(count) % 2, bonus=np.nan, debt=0.0, dx="cold")
     rows = rng.choice(count, planted, replace=False)
     table.loc[rows, ["salary", "bonus", "debt", "dx"]] = 9_000_556, SECRET, -SECRET, "Leprosy"
     table["ward"] = table.ward.map({0: "north", 1: "south"}).mask(table.dx == "Leprosy", "Isolation")
     labels = {"label_column": "ward", "smallest_class": 1} if labelled else {}
-    text, numbers, _ = shared(pd.concat([table] * saved), **labels)
+    text, numbers, _ = shared(pd.concat([table] * saved), config=config, **labels)
     assert not any(word in text for word in ("Leprosy", "Isolation", "1234567", "9000556"))
     assert not holds(numbers, table.salary)
     assert np.nanmax(np.abs(numbers[np.abs(numbers) < 1e200])) < 100_000  # nor anything that they would have moved
@@ -89,7 +97,7 @@ def test_a_few_far_salaries_leave_no_trace_and_many_only_their_means(rich, as_ar
     table = staff(1000, rng).round()
     table.loc[: rich - 1, "salary"] = (9e6 + 1000 * rng.standard_normal(rich)).round()
     _, numbers, model = shared(table[["age", "salary"]].to_numpy() if as_array else table)
-    header = numbers_in(model.domain.as_header())
+    header = numbers_in([model.domain.as_header(), model.generator.init_args])
     assert not holds(header, table.salary[:rich])
     assert (np.nanmax(numbers) > 100_000) == (rich == 30)
 
@@ -122,7 +130,7 @@ def test_a_clusters_quantiles_show_no_value_that_is_rare_in_it():
 
 def test_a_table_and_an_array_get_the_same_number_of_clusters():
     points = np.random.default_rng(0).standard_normal((1000, 40))
-    counts = [len(shared(data)[2].domain.label_weights) for data in (points, pd.DataFrame(points))]
+    counts = [len(shared(data, config="tables")[2].domain.label_weights) for data in (points, pd.DataFrame(points))]
     assert counts == [5, 5]
 
 
@@ -157,4 +165,21 @@ def test_a_persons_visits_count_as_one_record(people):
     text, _, model = shared(table)
     assert list(model.sample_table(1)) == ["town", "age", "salary", "dx"]
     assert not any(word in text for word in ("Leprosy", "example.org", "555-01"))
-    assert not holds(numbers_in(model.domain.as_header()), salary)
+    assert not holds(numbers_in([model.domain.as_header(), model.generator.init_args]), salary)
+
+
+def test_a_chains_bins_and_remainders_hold_no_rare_value_and_no_second_set_of_averages():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"before": rng.lognormal(10, 1, 1000)})
+    table["after"] = table.before + (raises := rng.normal(500, 50, 1000))
+    table.loc[:2, "after"] += SECRET
+    _, numbers, model = shared(table)
+    links = model.generator.layout.links
+    assert links[1].is_anchored
+    assert not holds(numbers, [*table.to_numpy().ravel(), *raises], within=1e-12)
+    assert max(links[1].binnings[1].values) < 1000
+    further = mmdgen.train(table[1:], init=model, steps=1, progress=False)
+    for each in (model, further):
+        assert [link.binnings[0].values for link in links] == [
+            marginal.values for marginal in each.domain.codec.marginals
+        ]

@@ -5,6 +5,7 @@ import copy
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -16,6 +17,7 @@ from mmdgen.importing import is_ours
 from mmdgen.model import Domain, Generator, Model
 from mmdgen.model.encoder import as_encoder
 from mmdgen.options import values_of
+from mmdgen.privacy import one_row_each
 from mmdgen.randomness import derive, seeded
 from mmdgen.run import trainers
 from mmdgen.run.plan import Plan
@@ -78,7 +80,8 @@ def _new_data(plan: Plan, settings: Settings, start: Domain | None) -> Dataset:
     if start is None:
         samples = plan.data.read_samples(options)
         has_conditions = samples.conditions is not None and options.conditional is not False
-        clusters = 1 if has_conditions else settings.generator.clusters(options.clusters, len(samples.values))
+        records = len(one_row_each(samples.records_of(np.arange(len(samples.values)))))
+        clusters = 1 if has_conditions else settings.generator.clusters(options.clusters, records)
         options = replace(options, clusters=clusters)
     return plan.data.prepared_with(options, start)
 

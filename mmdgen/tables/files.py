@@ -129,7 +129,10 @@ def _layout(rows: list[list[str]], delimiter: str) -> _Layout:
     if above and width > 1 and filled[above - 1] == len(rows[above - 1]) > width:  # rows omit their last empty cells
         above, width = above - 1, len(rows[above - 1])
     heads_the_rows = len(rows[above]) in (used, width) and not any(filled[i] > 2 for i in range(above))
-    return _Layout((width > 1 and heads_the_rows, agreeing, delimiter != ","), above, width)
+    splits_quotes = any(cell.count('"') % 2 for row in rows for cell in row[:1] + row[-1:] if len(row) > 1)
+    return _Layout(
+        (width > 1 and heads_the_rows, not (splits_quotes and above), agreeing, delimiter != ","), above, width
+    )
 
 
 def _with_header(cells: pd.DataFrame, path: Path, names: set[str], reading: Reading) -> pd.DataFrame:

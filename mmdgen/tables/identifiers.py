@@ -16,6 +16,7 @@ _PEOPLE = {"patient", "customer", "client", "user", "member", "employee", "stude
 _PEOPLE |= {"respondent", "contact", "owner", "author", "driver", "doctor", "passenger", "applicant", "account"}
 _PEOPLE |= {"individual", "household", "worker", "pupil", "guest", "donor"}
 _OF_TIME = {"year", "date", "time", "timestamp", "ts", "epoch", "unix", "created", "updated", "at"}
+_LINKS = {"on", "per", "by", "at", "in", "via", "with"}
 _NUMBERING = {"no", "nr", "num", "number"}
 
 _LONGEST = 200  # characters of a text that are looked at
@@ -90,7 +91,7 @@ def of_texts(name: object, texts: list[str], rows: int) -> Identifier | None:
 
 def of_numbers(name: object, values: pd.Series) -> Identifier | None:
     """Decide whether a column of numbers is an identifier, from its filled cells."""
-    if values.empty or not (values % 1 == 0).all():
+    if values.empty or not (values.astype(float) % 1 == 0).all():
         return None
     count, low, high = values.nunique(), float(values.min()), float(values.max())
     if by_name := _by_name(name, count, len(values), is_text=False):
@@ -104,7 +105,7 @@ def of_numbers(name: object, values: pd.Series) -> Identifier | None:
         numbered = (high - low < 3 * count and not is_year) or (of_one_length and count >= 50 and not is_time)
         return Identifier("a number for each row") if numbered else None
     are_long = (of_one_length and count > _FEW_VALUES) or (low >= 1e9 and high < 1000 * low and count > 1)
-    if are_long and count <= len(values) / 2 and not is_time and (values % 10 > 0).any():
+    if are_long and count <= len(values) / 2 and not is_time and (values.astype(float) % 10 > 0).any():
         return Identifier("long numbers that recur, as a telephone's do", True)
     return None
 
@@ -121,7 +122,11 @@ def _by_name(name: object, count: int, rows: int, is_text: bool) -> Identifier |
         return Identifier("its name is that of an identifier", True)
     if count > _FEW_VALUES and last in _OF_PEOPLE | _PEOPLE and is_plain:
         return Identifier("its name is that of an identifier", True)
-    of_rows = last in _OF_ROWS | _OF_PEOPLE and (is_text or last != "index" or count == rows)
+    of_rows = (
+        last in _OF_ROWS | _OF_PEOPLE
+        and (is_plain or last in _OF_ROWS or before not in _LINKS)
+        and (is_text or last != "index" or count == rows)
+    )
     if count > min(_FEW_VALUES, rows / 2) and (of_rows or (last in _NUMBERING and count == rows)):
         return Identifier("its name is that of an identifier")
     return None

@@ -67,7 +67,7 @@ def with_unit(dates: pd.Series, notation: Notation) -> Notation:
 
 def _from_digits(series: pd.Series, kind: str | None) -> tuple[pd.Series, Notation]:
     filled = series.dropna()
-    if len(filled) and filled.between(18000101, 21001231).all() and (filled % 1 == 0).all():
+    if len(filled) and filled.between(18000101, 21001231).all() and (filled.astype(float) % 1 == 0).all():
         different = filled.drop_duplicates()
         dates = pd.to_datetime(different.astype("int64").astype(str), format="%Y%m%d", errors="coerce")
         if dates.notna().all() and (kind or len(different) > 3):

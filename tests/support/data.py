@@ -71,3 +71,39 @@ def shop(count=600):
             "size": pd.Categorical(rng.choice(["S", "M", "L", None], count), ["S", "M", "L"], ordered=True),
         }
     )
+
+
+def orders(count=2000, seed=0):
+    """A table with every kind of relation, which `rules_of_orders` lists."""
+    rng = np.random.default_rng(seed)
+    quantity, price = rng.integers(1, 6, count), rng.lognormal(2.7, 0.5, count).round(2)
+    country, grade = rng.choice(["home", "abroad"], count), rng.integers(3, size=count)
+    shipping = np.where(country == "home", rng.choice([0.0, 4.5], count), rng.choice([4.5, 12.0], count))
+    start = (pd.Timestamp("2017-01-01") + pd.to_timedelta(rng.integers(7 * 365, size=count), "D")).as_unit("us")
+    net = (quantity * price).round(2)
+    return pd.DataFrame(
+        {
+            "total": (net + shipping).round(2),
+            "quantity": quantity,
+            "price": price,
+            "net": net,
+            "country": country,
+            "shipping": shipping,
+            "start": start,
+            "end": (start + pd.to_timedelta(rng.integers(1, 30, count), "D")).as_unit("us"),
+            "grade": np.array(list("ABC"))[grade],
+            "points": 4 - grade,
+            "band": np.where(price >= 20, "dear", "cheap"),
+        }
+    )
+
+
+def rules_of_orders(t):
+    return {
+        "total": (t.total - t.net - t.shipping).abs() < 1e-9,
+        "net": (t.net - t.quantity * t.price).abs() < 1e-9,
+        "shipping": t.shipping != np.where(t.country == "home", 12, 0),
+        "days": (t.end - t.start).dt.days.between(1, 29),
+        "points": t.points == t.grade.astype(str).map({"A": 4, "B": 3, "C": 2}),
+        "band": (t.band == "dear") == (t.price >= 20),
+    }

@@ -29,11 +29,12 @@ def test_names_from_the_data_stay_text_and_raise_no_warning(capsys):
     assert r"number: two\nlines" in printed
 
 
-def test_samples_have_the_tables_columns_types_values_and_empty_cells():
+@pytest.mark.parametrize("config", ["chain", "tables"])
+def test_samples_have_the_tables_columns_types_values_and_empty_cells(config):
     real = shop().assign(
         seen=lambda t: t.day.dt.tz_localize("Asia/Tokyo"), wait=lambda t: t.day - t.day.min(), nothing=np.nan, one=1
     )
-    mmdgen.train(real, steps=20, out="run")
+    mmdgen.train(real, steps=60, config=config, out="run")
     model = mmdgen.load("run")
     fake = model.sample_table(5000, seed=0)
     pd.testing.assert_series_equal(fake.dtypes, real.dtypes)
@@ -52,7 +53,7 @@ def test_samples_have_the_tables_columns_types_values_and_empty_cells():
 
 def test_a_small_table_gets_fewer_steps_unless_they_are_given(capsys):
     shop(64).to_csv("shop.csv")
-    for arguments, steps in [([], 50), (["--steps", 900], 900)]:
+    for arguments, steps in [([], 38), (["--steps", 900], 900)]:
         assert commands.mmdgen("train", "--data", "shop.csv", "--dry-run", *arguments) == 0
         assert f"\nsteps: {steps}\n" in capsys.readouterr().out
 
@@ -62,7 +63,7 @@ def test_a_label_column_from_the_command_line_in_and_out(capsys):
     for steps in (2, 3):
         assert commands.mmdgen("train", "--data", "shop.csv", "--label_column", "town", "--steps", steps) == 0
     assert capsys.readouterr().out.splitlines()[:8] == [
-        "shop: 600 rows with 7 columns in 4 classes; preset tables; cpu, float32",
+        "shop: 600 rows with 7 columns in 4 classes; preset chain; cpu, float32",
         "label: town (4 values)",
         "number: price",
         "integer: items, age (20% empty)",
@@ -75,9 +76,9 @@ def test_a_label_column_from_the_command_line_in_and_out(capsys):
     assert Path("samples.csv").read_bytes().startswith(b"\xef\xbb\xbftown,price,")
     assert set(pd.read_csv("samples.csv", keep_default_na=False).town) == {"Zürich", "'=Oslo", "None", "'+44"}
     expected = mmdgen.load("runs/shop").sample_table(300, seed=0)
-    for name in ("samples.csv", "a.tsv", "a.parquet"):
+    for name in ("samples.csv", "a.tsv", "a.xlsx", "a.parquet"):
         assert commands.mmdgen("sample", "runs/shop", "-n", 300, "--out", name) == 0
-        pd.testing.assert_frame_equal(read_frame(name, set()).reset_index(drop=True), expected)
+        pd.testing.assert_frame_equal(read_frame(name).reset_index(drop=True), expected)
     assert set(mmdgen.load("runs/shop").sample_table(9, label="None").town) == {"None"}
     assert (
         commands.mmdgen("sample", "runs/shop", "--out", "shop.csv")

@@ -1,72 +1,148 @@
-"""Choosing a column's anchors: earlier columns, or sums of them, that it often equals or lies very near."""
+"""Choosing a column's anchors: earlier columns, or sums of them, that it often equals, or keeps a distance or a ratio to."""
 
-import itertools
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special, stats
 
 from mmdgen import privacy
+from mmdgen.tables.grids import Grid
 from mmdgen.tables.numbered import NumberedTable
 from mmdgen.tables.relations.equations import Sums, products_near
 from mmdgen.tables.relations.kinds import EVIDENCE, Formula
 
-_ROWS = 4000
+_ROWS, _SCREENED_ROWS, _MOST_SCREENED = 4000, 1500, 32
 _FEW_VALUES = 20  # the network alone can tell so many apart
-_MOST_TIES, _TRIED = 3, 3
-_TIE_GAIN, _REMAINDER_GAIN = 0.02, 0.5  # in the mean log probability of a value
+_MOST_REMAINDERS, _MOST_TIES, _TRIED = 2, 3, 3
+
+# A *gain* is the rise in the mean log probability of a column's values.
+_TIE_GAIN, _REMAINDER_GAIN = 0.02, 0.1  # the least that is worth the particles
+_TERM_COST = 0.1  # the gain that each further column in a formula must bring
+_OF_THE_COPULA = 0.5  # the share of the linear fit's gain that a remainder must reach
+_BINS_GAIN = 2.0  # about the most that a column's own bins can gain from knowing its anchor
 _UNEXPLAINED = 0.02  # the share of rows that may be likelier without an anchor, in a column that always uses it
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def choose_anchors(
-    table: NumberedTable, sums: Sums, j: int, earlier: list[int]
-) -> tuple[Formula | None, bool, list[Formula]]:
-    """Return the anchor of column ``j``'s remainder, whether every row uses it, and the columns that it often equals.
+class Anchor(NamedTuple):
+    """A formula that a column's remainder is taken from: as a ratio to it, or else as a difference."""
 
-    Each is chosen by how much likelier it makes the column's values, in a mixture with those chosen before.
+    formula: Formula
+    is_ratio: bool
+
+
+class Anchors(NamedTuple):
+    """What a column is drawn relative to.
+
+    Attributes:
+        of_remainders: The best one first.
+        is_always: Whether every row is drawn relative to that one.
+        ties: Columns that it often equals.
     """
+
+    of_remainders: list[Anchor]
+    is_always: bool
+    ties: list[Formula]
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def remainders_of(values: np.ndarray, j: int, grid: Grid, anchor: Anchor) -> np.ndarray:
+    """Return the remainder of column ``j`` in each of some rows, or NaN where it has none."""
+    base = anchor.formula(values.T)
+    return (
+        values[:, j] / np.where(base > 0, base, np.nan)
+        if anchor.is_ratio
+        else grid.snap(values[:, j] - grid.snap(base))
+    )
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def choose_anchors(table: NumberedTable, sums: Sums, j: int, earlier: list[int]) -> Anchors:
+    """Choose column ``j``'s anchors by how much likelier each makes its values, in a mixture with those before."""
     values, grid, earlier = table.values[:_ROWS], table.grids[j], [i for i in earlier if i in table.numbers]
     values = values[~np.isnan(values[:, j])]
     if len(table.distinct[j][0]) <= _FEW_VALUES or not earlier or len(values) * table.independence < 5 * EVIDENCE:
-        return None, False, []
-    column, alike = values[:, j], [i for i in earlier if table.are_alike(i, j)]
+        return Anchors([], False, [])
+    column, tried, chosen = values[:, j], [], list[Anchor]()
     chances = _chances(column, grid.half)
-    gaps = np.abs(values[:, alike] - column[:, None])
+    for anchor in _candidates(table, sums, j, earlier):
+        own = _anchored_chances(values, j, grid, anchor)
+        if _mixture(chances, own)[1] > _OF_THE_COPULA * min(_BINS_GAIN, _copula_gain(column, anchor.formula(values.T))):
+            tried.append((anchor, own, _TERM_COST * (len(anchor.formula.sources) - 1 + anchor.is_ratio / 10)))
 
-    typical = np.nan_to_num(
-        np.sort(gaps, axis=0)[(~np.isnan(gaps)).sum(0) // 2 % len(gaps), np.arange(len(alike))], nan=np.inf
-    )
-    formulas = [Formula([alike[i]], [1.0]) for i in typical.argsort()[:_TRIED]]
-    for picked, factors, left in sums.path(j, earlier):
-        terms = {i: float(f) for i, f in zip(picked, factors.round()) if f}
-        if terms and left < 0.5 and (formula := Formula(list(terms), list(terms.values()))) not in formulas:
-            formulas.append(formula)
-    formulas += itertools.islice(products_near(table, j, earlier, 0.3), 8 * _TRIED)
-    anchor, is_always = None, False
-    tried = [(formula, _chances(column - grid.snap(formula(values.T)), grid.half)) for formula in formulas]
-    mixed = [(formula, own, *_mixture(chances, own)) for formula, own in tried]
-    if mixed:
-        formula, own, weight, gain = max(mixed, key=lambda each: each[3] - 0.1 * len(each[0].sources))
-        if gain > _REMAINDER_GAIN:
-            usable = own > 0
-            anchor, is_always = (
-                formula,
-                _mixture(chances[usable], own[usable])[0] > 1 - _UNEXPLAINED and gain > 4 * _REMAINDER_GAIN,
-            )
-            chances = (1 - weight) * chances + weight * own
+    def best_of(candidates: list) -> tuple[int, float, float]:
+        mixtures = [(*_mixture(chances, own), cost) for _, own, cost in candidates]
+        place = int(np.argmax([gain - cost for _, gain, cost in mixtures]))
+        return place, mixtures[place][0], mixtures[place][1] - mixtures[place][2]
 
-    ties, equal = [], gaps < grid.half
-    while len(ties) < _MOST_TIES and not is_always and alike:
+    if differences := [each for each in tried if not each[0].is_ratio]:
+        place, _, gain = best_of(differences)
+        anchor, own, _ = differences[place]
+        if gain > _BINS_GAIN and _mixture(chances[own > 0], own[own > 0])[0] > 1 - _UNEXPLAINED:
+            return Anchors([anchor], True, [])
+    alike = [i for i in earlier if table.are_alike(i, j)]
+    ties, chances = _ties(np.abs(values[:, alike] - column[:, None]) < grid.half, chances, table.independence)
+    while tried and len(chosen) < _MOST_REMAINDERS:
+        place, weight, gain = best_of(tried)
+        if gain < _REMAINDER_GAIN:
+            break
+        anchor, own, _ = tried[place]
+        chosen, chances = [*chosen, anchor], (1 - weight) * chances + weight * own
+        tried = [each for each in tried if each[0].formula != anchor.formula]
+    return Anchors(chosen, False, [Formula([alike[i]], [1.0]) for i in ties])
+
+
+def _ties(equal: np.ndarray, chances: np.ndarray, independence: float) -> tuple[list[int], np.ndarray]:
+    """Choose among some columns, given where each is ``equal`` to one. Also return that one's ``chances`` with them."""
+    chosen: list[int] = []
+    while len(chosen) < min(_MOST_TIES, equal.shape[1]):
         best = int((equal.T @ -np.log(chances)).argmax())
         weight, gain = _mixture(chances, equal[:, best])
-        if gain < _TIE_GAIN or equal[:, best].sum() * table.independence < EVIDENCE:
+        if gain < _TIE_GAIN or equal[:, best].sum() * independence < EVIDENCE:
             break
-        ties.append(Formula([alike[best]], [1.0]))
+        chosen.append(best)
         chances, equal[:, best] = (1 - weight) * chances + weight * equal[:, best], False
-    return anchor, bool(is_always), ties
+    return chosen, chances
 
 
-def _chances(values: np.ndarray, half: float) -> np.ndarray:
+def _candidates(table: NumberedTable, sums: Sums, j: int, earlier: list[int]) -> Iterator[Anchor]:
+    """Yield the formulas that lie nearest to a column, by difference and by ratio."""
+    values, is_number = table.values[:_SCREENED_ROWS], table.fields[j].quantity != "date"
+    alike = [i for i in earlier if table.are_alike(i, j)]
+    gaps = (
+        np.ma.median(np.ma.masked_invalid(np.abs(values[:, alike] - values[:, [j]])), axis=0) if alike else np.empty(0)
+    )
+    formulas = [Formula([alike[i]], [1.0]) for i in np.ma.argsort(gaps)[:_TRIED]]
+    for picked, factors, left in sums.path(j, earlier):
+        terms = {i: float(factor) for i, factor in zip(picked, factors.round()) if factor}
+        is_plain = all(abs(factor) == 1 or not table.are_alike(i, j) for i, factor in terms.items())
+        if (
+            terms
+            and is_plain
+            and left < 0.5
+            and (formula := Formula(list(terms), list(terms.values()))) not in formulas
+        ):
+            formulas.append(formula)
+    yield from (Anchor(formula, False) for formula in formulas)
+    if is_number:
+        near, grid = [i for i in earlier[-_MOST_SCREENED:] if table.fields[i].quantity != "date"], table.grids[j]
+        values = values[~np.isnan(values[:, j])]
+        ratios, alone = [Anchor(Formula([i], [1.0]), True) for i in near], _chances(values[:, j], grid.half)
+        gains = [_mixture(alone, _anchored_chances(values, j, grid, anchor))[1] for anchor in ratios]
+        yield from (ratios[i] for i in np.argsort(gains)[::-1][: 2 * _TRIED])
+        products = {(*each.sources, *each.factors): each for each in products_near(table, j, earlier, 0.3)}
+        yield from (Anchor(replace(each, constant=1.0), True) for each in list(products.values())[:_TRIED])
+
+
+def _anchored_chances(values: np.ndarray, j: int, grid: Grid, anchor: Anchor) -> np.ndarray:
+    """Estimate the probability of each value of column ``j``, from the law of its remainder."""
+    half = grid.half / (anchor.formula(values.T) if anchor.is_ratio else 1)
+    return _chances(remainders_of(values, j, grid, anchor), half)
+
+
+def _chances(values: np.ndarray, half: float | np.ndarray) -> np.ndarray:
     """Estimate each value's probability from how often it occurs, or else from the spacing around it. NaN gets 0."""
     ordered = np.sort(values[~np.isnan(values)])
     if (count := len(ordered)) < EVIDENCE:
@@ -78,9 +154,16 @@ def _chances(values: np.ndarray, half: float) -> np.ndarray:
     return np.where(np.isnan(values), 0, np.where(end - first >= privacy.LEAST_RECORDS, (end - first) / count, spaced))
 
 
+def _copula_gain(column: np.ndarray, anchor: np.ndarray) -> float:
+    """Return the gain that the network's linear fit has without an anchor, from the correlation of normal scores."""
+    pair = np.stack([column, anchor])[:, ~np.isnan(anchor)]
+    scores = special.ndtri(stats.rankdata(pair, axis=1) / (pair.shape[1] + 1))
+    return float(-np.log1p(-(np.nan_to_num(np.corrcoef(scores)[0, 1]) ** 2)) / 2)
+
+
 def _mixture(old: np.ndarray, new: np.ndarray) -> tuple[float, float]:
     """Return the best weight for ``new`` probabilities in a mixture with ``old`` ones, and the gain in mean log."""
     weight = 0.5
-    for _ in range(30):
+    for _ in range(15):
         weight = min(1 - 1e-6, float((weight * new / (weight * new + (1 - weight) * old)).mean()))
     return weight, float(np.log(1 - weight + weight * new / old).mean())

@@ -49,10 +49,10 @@ def weighted_rows(
             value = torch.where(
                 is_fixed, value, choice.draw(*rows.uniforms(), torch.where(drawn[:, None] > 0, hopeful, chances))
             )
-        particles, remainders = rows.append(value)
+        location = rows.append(value)
         if is_fixed.any():
-            within = chances_within(link, particles, remainders)
-            places = (start + particle[:, None] for start, particle in zip(link.starts, particles))
+            within = chances_within(link, location, is_lenient=False)
+            places = (start + particle[:, None] for start, particle in zip(link.starts, location.particles))
             fixed = sum(chances.gather(1, place)[:, 0] * each for place, each in zip(places, within))
             drawn = torch.where(is_fixed, fixed / torch.where(is_known[:, j], 1, proposal), drawn)
         rules = layout.rules[j]

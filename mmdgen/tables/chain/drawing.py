@@ -1,7 +1,7 @@
 """Drawing one column's values from its weighted particles, within the relations that it must keep."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,24 +13,36 @@ from mmdgen.vectors.marginals import count_up_to
 _TINY = 1e-20  # the probability within a bin of a value that it never makes
 
 
-def locate(link: Link, layout: Layout, columns: Mapping[int, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """Return, for each binning of a column, its particle for each row, and the remainder that lies in that particle."""
-    value, equation = columns[link.column], layout.rules[link.column].equation
-    remainders = [value - anchor for anchor in link.anchors(columns)]
+class Location(NamedTuple):
+    """Where a column's values lie in each of its binnings."""
+
+    particles: list[Tensor]
+    remainders: list[Tensor]
+    anchors: list[Any]
+
+
+def locate(link: Link, layout: Layout, columns: Mapping[int, Tensor]) -> Location:
+    """Find the particles of a column's values, given those and the values of earlier columns."""
+    value, equation, anchors = columns[link.column], layout.rules[link.column].equation, link.anchors(columns)
+    remainders = [bins.remainder(value, anchor) for bins, anchor in zip(link.binnings, anchors)]
     if equation:  # which may round a tie the other way
         remainders[1] = torch.where(equation.broken(columns), remainders[1], remainders[1] * 0)
-    return [bins.particle(remainder) for bins, remainder in zip(link.binnings, remainders)], remainders
+    return Location([bins.particle(each) for bins, each in zip(link.binnings, remainders)], remainders, anchors)
 
 
-def chances_within(link: Link, particles: list[Tensor], remainders: list[Tensor]) -> list[Tensor]:
-    """Return, for each binning, the probability that the particle which `locate` found would give this very value."""
-    found = []
-    for i, (bins, particle, remainder) in enumerate(zip(link.binnings, particles, remainders)):
-        is_last_resort = i == 0 or (link.is_anchored and bins.values[0] < bins.values[-1])
+def chances_within(link: Link, location: Location, is_lenient: bool) -> list[Tensor]:
+    """Return, for each binning, the probability that the particle of a value would give that very value.
+
+    Args:
+        is_lenient: Where a column has no other way to be made, a remainder out of range counts as the nearest in it.
+    """
+    found, remainders = [], location.remainders
+    for i, (bins, particle, remainder, anchor) in enumerate(zip(link.binnings, *location)):
+        is_last_resort = i == 0 or (is_lenient and link.is_anchored and bins.values[0] < bins.values[-1])
         near = remainder.clamp(bins.values[0], bins.values[-1]) if is_last_resort else remainder
-        found.append(
-            bins.share_near(near, link.grid.half) / functional.pad(bins.below.diff(), (0, 1))[particle].clamp_min(_TINY)
-        )
+        chance = bins.share_near(near, link.grid.half / anchor if bins.is_ratio else link.grid.half)
+        whole = functional.pad(bins.below.diff(), (0, 1))[particle]
+        found.append(chance / whole.clamp_min(_TINY) * (whole > 0))
     if link.is_anchored:
         found[0] = found[0] * remainders[1].isnan()
     found[0] = torch.where(remainders[0].isnan(), 1, found[0].clamp_min(_TINY))
@@ -73,7 +85,7 @@ class Choice:
             parts[0] = parts[0] * (self.anchors[1].isnan()[:, None] | (torch.arange(own.size) == own.size - 1))
         usable = torch.cat(parts, dim=1)
         for i, (bins, anchor) in enumerate(zip(link.binnings, self.anchors) if self.low is not None else ()):
-            low, high = (bins.share_below(end - anchor) for end in (self.low, self.high))
+            low, high = (bins.share_below(bins.remainder(end, anchor)) for end in (self.low, self.high))
             parts[i] = parts[i] * functional.pad(
                 (bins.below[1:] > low[:, None]) & (bins.below[:-1] < high[:, None]) & (low < high)[:, None],
                 (0, 1),
@@ -109,7 +121,7 @@ class Choice:
                     high = torch.where(self.is_stuck, high, high.minimum(self.windows[i][1]))
                 drawn = bins.quantile(low + within * (high - low))
                 drawn = self._rounded(drawn, own, within) if link.round_steps and not i else drawn
-            value = torch.where(particle - start == own, drawn + anchor + 0 * within, value)
+            value = torch.where(particle - start == own, bins.value(drawn, anchor) + 0 * within, value)
         return link.grid.snap(value) + 0.0  # type: ignore[return-value]
 
     def is_broken(self, value: Tensor, state: Tensor) -> Tensor:

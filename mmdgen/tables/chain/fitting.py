@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from mmdgen import privacy
-from mmdgen.tables.chain.anchors import choose_anchors
+from mmdgen.tables.chain.anchors import Anchor, choose_anchors, remainders_of
 from mmdgen.tables.chain.binning import bins_of, bins_of_levels, roundness
 from mmdgen.tables.chain.layout import Bins, Layout, Link
+from mmdgen.tables.grids import Grid
 from mmdgen.tables.numbered import NumberedTable
 from mmdgen.tables.relations.equations import Sums
 from mmdgen.tables.relations.finding import find_relations
@@ -15,7 +16,7 @@ from mmdgen.tables.relations.kinds import Formula, Relations
 
 
 def fit_layout(table: NumberedTable, bins: int) -> Layout:
-    """Find a table's relations, and give each column about ``bins`` particles, and half as many for a remainder."""
+    """Find a table's relations, and give each column about ``bins`` particles, and fewer for a remainder."""
     relations, sums = find_relations(table), Sums(table)
     order, equations = _chain_order(relations), {each.column: each.formula for each in relations.equations}
     links = []
@@ -24,10 +25,11 @@ def fit_layout(table: NumberedTable, bins: int) -> Layout:
         if j in equations:
             link = replace(link, binnings=[*link.binnings, _tie(equations[j], link)], is_anchored=True)
         elif j in table.numbers:
-            anchor, is_always, ties = choose_anchors(table, sums, j, order[:place])
-            remainder = [] if anchor is None else _remainder(table, j, anchor, bins if is_always else bins // 2)
-            binnings = [*link.binnings, *remainder, *(_tie(formula, link) for formula in ties)]
-            link = replace(link, binnings=binnings, is_anchored=is_always and bool(remainder))
+            chosen = choose_anchors(table, sums, j, order[:place])
+            most = bins if chosen.is_always else 3 * bins // 8
+            remainders = [each for anchor in chosen.of_remainders for each in _remainder(table, j, anchor, most)]
+            binnings = [*link.binnings, *remainders, *(_tie(formula, link) for formula in chosen.ties)]
+            link = replace(link, binnings=binnings, is_anchored=chosen.is_always and bool(remainders))
         links.append(link)
     return Layout(links, relations)
 
@@ -68,14 +70,15 @@ def _number(table: NumberedTable, j: int, most: int, cuts: list[float]) -> Link:
     return Link(j, grid, [bins], marginal.empty, bins.size - 1, [], False, **rounding)
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _remainder(table: NumberedTable, j: int, anchor: Formula, most: int) -> list[Bins]:
-    """Return the bins of a column less its ``anchor``, unless too few records have both."""
-    grid = table.grids[j]
-    remainders = np.asarray(grid.snap(table.values[:, j] - grid.snap(anchor(table.values.T))))
+def _remainder(table: NumberedTable, j: int, anchor: Anchor, most: int) -> list[Bins]:
+    """Return the bins of a column's remainder, unless too few records have one."""
+    remainders = remainders_of(table.values, j, table.grids[j], anchor)
     values, shares, *_ = privacy.quantiles(remainders, table.records)
-    records = (~np.isnan(remainders)).sum() * table.independence
-    return [replace(bins_of(values, shares, grid, most, records, []), anchor=anchor)] if len(values) else []
+    if not len(values):
+        return []
+    grid = Grid(0, 0, 1e-9 * max(np.abs(values).max(), 1e-200)) if anchor.is_ratio else table.grids[j]
+    bins = bins_of(values, shares, grid, most, (~np.isnan(remainders)).sum() * table.independence, [])
+    return [replace(bins, anchor=anchor.formula, is_ratio=anchor.is_ratio)]
 
 
 def _tie(anchor: Formula, link: Link) -> Bins:

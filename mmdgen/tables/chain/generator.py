@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError, counted, require_positive
 from mmdgen.model.generator import MAX_DEPTH, WeightedGenerator, WeightedProblems
 from mmdgen.regression import fit_ridge
-from mmdgen.tables.chain.drawing import Choice, chances_within, locate
+from mmdgen.tables.chain.drawing import Choice, Location, chances_within, locate
 from mmdgen.tables.chain.layout import Layout
-from mmdgen.tables.chain.network import Network, Vectors
+from mmdgen.tables.chain.network import HEADS, Network, Vectors
 from mmdgen.tables.chain.particles import Particles
 from mmdgen.tables.fields import TableSamples, made_fields
 
@@ -24,7 +24,7 @@ _TRIES = 4  # to make a row that keeps every relation
 _UNSCORED = 1e4
 _NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
-_USUAL_COLUMNS, _FEWEST_ROWS = 24, 32  # a wider table has fewer rows in a step
+_USUAL_COLUMNS, _FEWEST_ROWS = 16, 32  # a wider table has fewer rows in a step
 _MOST_UNFIT = 0.02  # of a new table's rows, for a model that is trained further
 
 
@@ -38,7 +38,7 @@ class Chain(WeightedGenerator):
     Args:
         layout: The particles and the relations, which a run fits to its table.
         num_classes: The number of classes, if the table has a label column.
-        width: Units in each hidden layer.
+        width: Units in each hidden layer, a multiple of 4.
         depth: Residual layers.
         bins: About how many bins a column of numbers has.
     """
@@ -49,12 +49,14 @@ class Chain(WeightedGenerator):
     sources: Tensor
 
     def __init__(
-        self, layout: dict[str, Any], num_classes: int = 0, width: int = 96, depth: int = 2, bins: int = 64
+        self, layout: dict[str, Any], num_classes: int = 0, width: int = 64, depth: int = 2, bins: int = 64
     ) -> None:
         super().__init__()
         require_positive(width=width, depth=depth)
-        if depth > MAX_DEPTH:
-            raise InputError(f"a depth of {depth} is past the limit of {MAX_DEPTH}.")
+        if depth > MAX_DEPTH or width % HEADS:
+            raise InputError(
+                f"a chain has up to {MAX_DEPTH} layers, whose width is a multiple of {HEADS}. It was given {depth} and {width}."
+            )
         self.init_args = dict(layout=layout, num_classes=num_classes, width=width, depth=depth, bins=bins)
         with torch.device("cpu"):  # the sizes of the weights depend on these values
             self.layout = Layout.from_header(layout)
@@ -141,9 +143,9 @@ class Chain(WeightedGenerator):
         columns = {link.column: link.grid.snap(values[:, link.column].contiguous()) for link in self.layout.links}
         particles, chances = [], []
         for link in self.layout.links:
-            own, remainders = locate(link, self.layout, columns)  # type: ignore[arg-type]
-            within = torch.stack(chances_within(link, own, remainders), dim=1)
-            particles.append(torch.stack(own, dim=1).short())
+            location = locate(link, self.layout, columns)
+            within = torch.stack(chances_within(link, location, is_lenient=True), dim=1)
+            particles.append(torch.stack(location.particles, dim=1).short())
             chances.append((within / within.amax(1, keepdim=True)).float())
         return torch.cat(particles, dim=1), torch.cat(chances, dim=1)
 
@@ -165,7 +167,7 @@ class Chain(WeightedGenerator):
             chosen = (standard[:, own] @ standard[:, :own]).abs().topk(min(own, _FITTED_INPUTS)).indices
             slopes, intercept, residuals = fit_ridge(scores[filled][:, chosen], (target - target.mean()) / target.std())
             self.slopes[place.row, chosen], self.slopes[place.row, -1] = slopes[:, 0].to(self.slopes), intercept.item()
-            self.spreads[place.row] = residuals.std().clamp(0.03, 1).log().item()
+            self.spreads[place.row] = residuals.std().clamp(0.01, 1).log().item()
 
     def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:
         found = []
@@ -277,15 +279,17 @@ class RowsInMaking:
         logits = network.of_column(chain.particles, self._vectors[source], place, self._inputs, fit)
         return Choice(link, self.layout, logits.softmax(1)[:, : link.size].cpu(), self.columns, self.states)
 
-    def append(self, value: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Give the next column its values, and return what `locate` does for them."""
+    def append(self, value: Tensor) -> Location:
+        """Give the next column its values, and return where they lie."""
         link, place = self.layout.links[len(self.columns)], self.chain.particles.places[len(self.columns)]
         self.columns[link.column], self.states[link.column] = value, self.layout.relations.state(link.column, value)
-        particles, remainders = locate(link, self.layout, self.columns)
-        inputs = torch.stack(particles, dim=1).to(self._inputs.device) + self.chain.particles.offsets[place.inputs]
+        location = locate(link, self.layout, self.columns)
+        inputs = (
+            torch.stack(location.particles, dim=1).to(self._inputs.device) + self.chain.particles.offsets[place.inputs]
+        )
         self._inputs = torch.cat([self._inputs, inputs], dim=1)
         self._scores = torch.cat([self._scores, self.chain.particles.scores[inputs]], dim=1)
-        return particles, remainders
+        return location
 
     def values(self) -> Tensor:
         """Return the finished rows ``(n, columns)``, in the table's order."""

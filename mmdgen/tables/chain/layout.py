@@ -25,12 +25,14 @@ class Bins:
         shares: The share of the filled cells below each of the ``values``.
         edges: The values between the bins. None lies on the column's grid.
         anchor: If given, all these describe the *remainder*: the column less this formula of earlier columns.
+        is_ratio: The remainder is the column divided by its anchor, in rows where that is positive.
     """
 
     values: list[float]
     shares: list[float]
     edges: list[float]
     anchor: Formula | None = None
+    is_ratio: bool = False
 
     @property
     def size(self) -> int:
@@ -49,13 +51,19 @@ class Bins:
         """The share below each edge, from 0 to 1. It has one more entry than there are bins."""
         return self.share_below(self.tensors[2])
 
+    def remainder(self, values: Any, anchor: Any) -> Any:
+        return values / anchor if self.is_ratio else values - anchor
+
+    def value(self, remainders: Any, anchor: Any) -> Any:
+        return remainders * anchor if self.is_ratio else remainders + anchor
+
     def share_below(self, values: Tensor) -> Tensor:
         return _interpolate(values, *self.tensors[:2])
 
     def quantile(self, shares: Tensor) -> Tensor:
         return _interpolate(shares, self.tensors[1], self.tensors[0])
 
-    def share_near(self, values: Tensor, half: float) -> Tensor:
+    def share_near(self, values: Tensor, half: float | Tensor) -> Tensor:
         """Return the probability of each value: the share within ``half`` of it. It is 0 for NaN."""
         return torch.where(values.isnan(), 0, self.share_below(values + half) - self.share_below(values - half))
 
@@ -112,8 +120,15 @@ class Link:
         return torch.tensor(self.round_shares, dtype=torch.float64, device="cpu")
 
     def anchors(self, columns: Columns) -> list[Any]:
-        """Return what each binning's values are added to: 0 for the first, and NaN where a source is empty."""
-        return [self.grid.snap(bins.anchor(columns)) if bins.anchor else 0.0 for bins in self.binnings]
+        """Return each binning's anchor: 0 for the first, and NaN in rows where it cannot be used."""
+        found: list[Any] = [bins.anchor(columns) if bins.anchor else 0.0 for bins in self.binnings]
+        return [
+            found[0],
+            *(
+                each.where(each > 0, math.nan) if bins.is_ratio else self.grid.snap(each)
+                for bins, each in zip(self.binnings[1:], found[1:])
+            ),
+        ]
 
 
 class Rules(NamedTuple):
@@ -189,6 +204,7 @@ class Layout:
                 0 < len(link.binnings) <= MOST_BINNINGS and link.size <= MOST_PARTICLES, "a column is past the limit"
             )
             require(link.grid.decimals in range(16) and link.grid.half > 0 and 0 <= link.empty <= 1, "a column is odd")
+            require(link.empty_particle in (None, *range(link.size)), "a column's empty cell is in no particle")
             require(len(link.binnings) > link.is_anchored, "a column lacks its anchor")
             require(len(link.ranks) in (0, link.binnings[0].size - 1), "a category has too few or many levels")
             shape = (link.binnings[0].size - 1, len(link.round_steps)) if link.round_steps else (0,)

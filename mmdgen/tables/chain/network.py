@@ -8,17 +8,20 @@ from torch.nn import functional
 
 from mmdgen.tables.chain.particles import Group, Particles, Place
 
+HEADS = 4
+"""A column weighs each earlier one anew in each of so many parts of its vector."""
+
 
 class Vectors(NamedTuple):
     """Each particle's vectors, which depend on the weights alone."""
 
     seen: Tensor  # (all particles, width): what later columns see of it
     made: list[Tensor]  # for each group, (columns, width, particles): what its logit is the product with
-    mixing: Tensor  # (columns, inputs): how much each column heeds each input
+    mixing: Tensor  # (heads, columns, inputs): how much each column heeds each input
 
 
 class Network(nn.Module):
-    """Each column sums the vectors of earlier particles in its own way, and passes them through shared layers.
+    """Each column sums the vectors of earlier particles in its own way, and passes them through shared gated layers.
 
     The layers correct a linear fit of the column's normal scores, so the network starts as a Gaussian copula.
     """
@@ -32,10 +35,10 @@ class Network(nn.Module):
 
         self.shared = nn.ParameterList(vectors(len(g.basis), g.basis.shape[2]) for g in particles.groups)
         self.own = nn.ParameterList(vectors(len(g.basis), g.basis.shape[1]) for g in particles.groups)
-        self.heed = nn.Parameter(torch.zeros(columns, inputs))
+        self.heed = nn.Parameter(torch.zeros(HEADS, columns, inputs))
         self.query = nn.Parameter(torch.empty(columns, 1, width).normal_(0, 0.3))
         self.gains = nn.Parameter(torch.zeros(depth + 1, columns, 1, width))
-        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.layers = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(depth))
         self.shifts = nn.Parameter(torch.zeros(columns, width, 2))
 
     def vectors(self, particles: Particles) -> Vectors:
@@ -52,23 +55,24 @@ class Network(nn.Module):
             fit: ``(columns, n, 2)``: the mean and the log spread that the linear fit gives each normal score.
         """
         vectors, sizes = self.vectors(particles), [len(members) for members in particles.members]
-        seen = functional.embedding(inputs, vectors.seen)
-        hidden = self._hidden((vectors.mixing @ seen.flatten(1)).unflatten(1, seen.shape[1:]), slice(None))
+        seen = functional.embedding(inputs, vectors.seen).unflatten(2, (HEADS, -1)).movedim(2, 0)
+        mixed = (vectors.mixing @ seen.flatten(2)).unflatten(2, seen.shape[2:])
+        hidden = self._hidden(mixed.movedim(0, 2).flatten(2), slice(None))
         parts = zip(particles.groups, hidden.split(sizes), vectors.made, self.shifts.split(sizes), fit.split(sizes))
         return [_logits(group, slice(None), *tensors) for group, *tensors in parts]
 
     def of_column(self, particles: Particles, vectors: Vectors, place: Place, inputs: Tensor, fit: Tensor) -> Tensor:
         """Return one column's logits ``(n, particles)``, given the ``inputs`` ``(n, k)`` that come before it."""
         row, member = slice(place.row, place.row + 1), slice(place.member, place.member + 1)
-        mixing = vectors.mixing[row, : inputs.shape[1]]
+        seen = (
+            vectors.seen.unflatten(1, (HEADS, -1)) * vectors.mixing[:, place.row].T[particles.owners, :, None]
+        ).flatten(1)
         if not inputs.shape[1]:
             mixed = fit.new_zeros(1, 1, 1)
         elif torch.compiler.is_exporting():  # in ONNX, a bag of embeddings becomes a loop over rows
-            mixed = (mixing @ functional.embedding(inputs, vectors.seen))[None, :, 0]
+            mixed = functional.embedding(inputs, seen).sum(1)[None]
         else:
-            mixed = functional.embedding_bag(
-                inputs, vectors.seen, mode="sum", per_sample_weights=mixing.expand_as(inputs)
-            )[None]
+            mixed = functional.embedding_bag(inputs, seen, mode="sum")[None]
         made, hidden = vectors.made[place.group][member], self._hidden(mixed, row)
         return _logits(particles.groups[place.group], member, hidden, made, self.shifts[row], fit[None])[0].expand(
             fit.shape[0], -1
@@ -77,8 +81,9 @@ class Network(nn.Module):
     def _hidden(self, mixed: Tensor, rows: slice) -> Tensor:
         x, gains = mixed + self.query[rows], (1 + self.gains[:, rows]).unbind()
         for layer, gain in zip(self.layers, gains):
-            x = x + layer((x * gain).relu_())
-        return (x * gains[-1]).relu_()
+            gate, value = layer(functional.layer_norm(x, x.shape[-1:]) * gain).chunk(2, dim=-1)
+            x = torch.addcmul(x, functional.silu(gate), value)
+        return functional.layer_norm(x, x.shape[-1:]) * (gains[-1] / 2)
 
 
 def _logits(group: Group, members: slice, hidden: Tensor, made: Tensor, shifts: Tensor, fit: Tensor) -> Tensor:
@@ -86,7 +91,7 @@ def _logits(group: Group, members: slice, hidden: Tensor, made: Tensor, shifts: 
     if not group.is_ordered:
         return logits + prior.log()
     mean, log_spread = (fit + 0.1 * (hidden @ shifts)).chunk(2, dim=2)
-    sharpness = (-log_spread.clamp(-5, 1.5)).exp() / 2**0.5
+    sharpness = (-log_spread.clamp(-5.0, 1.5)).exp() / 2**0.5
     below = torch.erf((group.edges[members] - mean) * sharpness)
     fitted = functional.pad((below[..., 1:] - below[..., :-1]).relu_(), (0, prior.shape[2] - below.shape[2] + 1))
     return logits + torch.addcmul(prior, fitted, group.fitted[members] / 2).log()

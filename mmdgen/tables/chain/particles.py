@@ -12,7 +12,7 @@ from mmdgen.tables.chain.layout import Bins, Layout, Link
 _SIZES = (6, 20, 48, 80, 128, 256)  # the largest in each group but the last
 _TENTS = (4, 12)  # how many cover the ranks of a column, at each of two scales
 _FEW_BINS = 8
-_OWN_PART = 0.3  # of an ordered particle's vector, beside what it shares with its neighbours
+_OWN_PART = 0.25  # of an ordered particle's vector, beside what it shares with its neighbours
 _STRAY = 0.02  # the share of a column's prior that ignores the linear fit
 _FAR = 30.0  # a normal score that stands for infinity
 
@@ -139,10 +139,12 @@ class Particles(nn.Module):
         offsets: For each input, the row of its first particle in a table of all groups' particles.
         sees: ``(columns, inputs)``: whether a column comes after an input's. Columns are in the order of their groups.
         scores: `Group.scores`, in the form of such a table.
+        owners: The input that each row of such a table belongs to.
     """
 
     offsets: Tensor
     sees: Tensor
+    owners: Tensor
     scores: Tensor
 
     def __init__(self, layout: Layout) -> None:
@@ -169,5 +171,9 @@ class Particles(nn.Module):
             group.register_buffer("firsts", torch.tensor(offsets)[first, None], persistent=False)
         before = torch.tensor([self.places[i].inputs.start for i, _, _ in by_row])
         self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
+        rising, order = self.offsets.sort()
+        self.register_buffer(
+            "owners", order[torch.searchsorted(rising, torch.arange(firsts[-1]), right=True) - 1], persistent=False
+        )
         self.register_buffer("sees", torch.arange(ends[-1]) < before[:, None], persistent=False)
         self.register_buffer("scores", torch.cat([group.scores.flatten() for group in self.groups]), persistent=False)

@@ -153,4 +153,9 @@ def _cost(equation: Equation, table: NumberedTable) -> float:
     """Rank the column to compute. One with frequent values is better drawn, and a total is better computed."""
     counts = table.distinct[equation.column][1]
     coincidence = ((counts / counts.sum()) ** 2).sum()
-    return float(max(coincidence, 0.003) * (0.8 if min(equation.formula.factors) > 0 else 1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        undefined = (np.isnan(equation.formula(table.values.T)) & ~np.isnan(table.values[:, equation.column])).mean()
+    return float(
+        max(coincidence, 0.003) * (0.8 if min(equation.formula.factors) > 0 else 1)
+        + undefined * equation.formula.is_product
+    )

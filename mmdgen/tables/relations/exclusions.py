@@ -137,7 +137,7 @@ def _of_threes(
         together = (joint.T @ members).toarray()
         agreeing = np.maximum.reduceat(together, starts[:-1], axis=1).sum(0)
         for place in np.flatnonzero(agreeing >= (1 - EXCEPTIONS) * len(states)):
-            if (k := columns[place]) in {i, j, *done}:
+            if (k := columns[place]) in {i, j, *done} or any({i, j, k} == set(each.columns) for each in found):
                 continue
             counts = together[:, starts[place] : starts[place + 1]].reshape(sizes[i], sizes[j], -1)
             if (forbidden := _other_than_decided(counts, independence)) is None:
