@@ -79,10 +79,8 @@ def filling_rows(name: str, model, train: pd.DataFrame, test: pd.DataFrame) -> N
     }
     for way, draw in ways.items():
         start, draws = time.process_time(), draw()
-        print(
-            f"| {name} | {way} | {time.process_time() - start:.0f} | {score(draws, as_numbers(test, train), holes, train)} |",
-            flush=True,
-        )
+        seconds, found = time.process_time() - start, score(draws, as_numbers(test, train), holes, train)
+        print(f"| {name} | {way} | {seconds:.0f} | {found} |", flush=True)
 
 
 def given_rows(name: str, model, train: pd.DataFrame, test: pd.DataFrame) -> None:
@@ -99,10 +97,8 @@ def given_rows(name: str, model, train: pd.DataFrame, test: pd.DataFrame) -> Non
         found = " | ".join(
             f"{auc(booster, as_numbers(having, train), as_numbers(rows, train)):.3f}" for rows in (made, written)
         )
-        print(
-            f"| {name} | {', '.join(f'{k}={v}' for k, v in given.items())} ({len(having)} rows) | {seconds:.1f} | {found} |",
-            flush=True,
-        )
+        values = ", ".join(f"{column}={value}" for column, value in given.items())
+        print(f"| {name} | {values} ({len(having)} rows) | {seconds:.1f} | {found} |", flush=True)
 
 
 def main() -> None:

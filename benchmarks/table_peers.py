@@ -71,7 +71,7 @@ def cart(train: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
     for j, name in enumerate(train.columns[1:], 1):
         kind = DecisionTreeRegressor if is_number(train[name]) else DecisionTreeClassifier
         tree = kind(min_samples_leaf=5, random_state=seed).fit(real[:, :j], real[:, j])
-        leaves, wanted = tree.apply(real[:, :j]), tree.apply(np.take_along_axis(real, donors[:, :j], axis=0))
+        leaves, wanted = tree.apply(real[:, :j]), tree.apply(np.take_along_axis(real[:, :j], donors[:, :j], axis=0))
         order = leaves.argsort()
         donors[:, j] = order[
             rng.integers(leaves[order].searchsorted(wanted), leaves[order].searchsorted(wanted, "right"))

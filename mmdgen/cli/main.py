@@ -56,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sample.add_argument(
         "--out",
-        help="grid.png, walk.gif, DIR/, or a .zip, .npy, .npz, .pt, .csv, .xlsx or .parquet (default: samples.png or .csv)",
+        help="grid.png, walk.gif, DIR/, or .zip, .npy, .npz, .pt, .csv, .xlsx, .parquet (default: samples.png or .csv)",
     )
     sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
     sample.add_argument(

@@ -29,7 +29,8 @@ class DataOptions:
         size: Resize and centre-crop images to this many pixels square.
         fallback_size: Without a ``size``, the side of images that are large or differ in size. None keeps any size.
         label_column: The column of a table that holds the classes.
-        columns: What some columns of a table are, by name: ``category``, ``number``, ``integer``, ``date``, ``key`` or ``drop``.
+        columns: What some columns of a table are, by name: ``category``, ``number``, ``integer``,
+            ``date``, ``key`` or ``drop``.
         encoding: That of a table's file, if it is not UTF-8.
         separator: The character between a file's cells, or ``tab``. By default it is found from the first lines.
         decimal_mark: ``.`` or ``,``, for a file whose numbers do not show which.

@@ -48,8 +48,8 @@ def evaluate(
         cache_dir: Where data sets and decoded folders are kept.
         device: Where the model and that network run. By default, a CUDA GPU that works, or else the CPU.
         conditions: A file with the condition of each sample of ``data``.
-        target: The column of a table that a model, trained on samples, is to predict. By default the label, or the last.
-        reading: For a table's file, any of ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
+        target: The column of a table that a predictor is to learn from samples. By default the label, or the last.
+        reading: For a table's file: ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
 
     Returns:
         The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for

@@ -119,7 +119,7 @@ def make_plan(settings: Mapping[str, Any]) -> Plan:
 def _default_preset(request: Request, data: DataModule, device: torch.device) -> str:
     """Return the preset that suits the data, as the user's settings have it read, and the parts that they name."""
     ignores, file = str(request.get("conditional")).lower() == "false", request.get("conditions")
-    reading = {
+    reading: dict[str, Any] = {
         key: value if key == "columns" else str(value)
         for key in TABLE_OPTIONS
         if (value := request.get(key)) is not None

@@ -45,7 +45,7 @@ class Field:
     def from_header(cls, stored: dict[str, Any]) -> "Field":
         """Invert `dataclasses.asdict`, and the change of a tuple to a list in JSON."""
         name = tuple(stored["name"]) if isinstance(stored["name"], list) else stored["name"]
-        return cls(**stored | {"name": name, "notation": Notation(**stored.get("notation", {}))})
+        return cls(**dict[str, Any](stored | {"name": name, "notation": Notation(**stored.get("notation", {}))}))
 
     @property
     def is_learned(self) -> bool:
@@ -150,7 +150,7 @@ def made_fields(fields: list[Field]) -> list[Field]:
 
 
 def to_frame(fields: list[Field], numbers: np.ndarray, seed: int, first: int) -> "pd.DataFrame":
-    """Build a table from the numbers of its `made_fields`. Keys count on from row ``first``, in a range of the ``seed``'s."""
+    """Build a table from the numbers of its `made_fields`. Keys depend on the ``seed`` and the ``first`` row."""
     import pandas as pd
 
     made = {id(each): column for each, column in zip(made_fields(fields), numbers.T)}

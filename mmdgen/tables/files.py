@@ -50,7 +50,7 @@ def read_table(path: Path, names: set[str], reading: Reading) -> tuple[pd.DataFr
     if titles and len(table) == len(cells) and not reading.as_version_2:
         raise InputError(
             f"'{path}' has {cells.shape[1]} columns with no header, under a line that could be a title or a header. "
-            "If a comma or another mark is no separator here, give the right one as --separator. Otherwise remove that line."
+            "Remove that line, or if the cells were split wrongly, give the right --separator."
         )
     return table, delimiter
 
@@ -107,8 +107,8 @@ def _read_sheet(path: Path, reading: Reading) -> tuple[pd.DataFrame, str, bool]:
 
 def _wrong_encoding(path: Path, reading: Reading) -> InputError:
     return InputError(
-        f"'{path}' is not {reading.encoding or 'UTF-8'} text. Give its encoding, such as --encoding cp1252 or --encoding utf-16, "
-        "or save it again as 'CSV UTF-8'."
+        f"'{path}' is not {reading.encoding or 'UTF-8'} text. Give its encoding, such as --encoding cp1252 or "
+        "--encoding utf-16, or save it again as 'CSV UTF-8'."
     )
 
 

@@ -64,7 +64,7 @@ def fill_table(
     draw: Callable[[Tensor, Tensor], Tensor],
     options: dict[str, Any],
 ) -> pd.DataFrame:
-    """Return a copy of a table whose empty cells have the values that ``draw`` gives, from the known ones and their mask."""
+    """Return a copy of a table with its empty cells from ``draw``, which takes the known ones and their mask."""
     reading, made = Reading(**options), made_fields(fields)
     frame = read_frame(table, reading, fields, fewest_rows=1, keeps_others=True)
     result = table.copy() if isinstance(table, pd.DataFrame) else frame.reset_index(drop=True)

@@ -1,9 +1,7 @@
 """The resolution of a column: the grid on which its numbers lie."""
 
 from dataclasses import dataclass
-
-import numpy as np
-from torch import Tensor
+from typing import Any
 
 from mmdgen.vectors.marginals import Marginal
 
@@ -32,7 +30,7 @@ class Grid:
         half = max(1e-9 * (high - low), 1e-15 * max(abs(low), abs(high)), 1e-300)
         return cls(0, 0, half, 4e-7 if "32" in dtype else 1e-15)
 
-    def snap(self, values: Tensor | np.ndarray) -> Tensor | np.ndarray:
-        """Round float64 values to the grid."""
+    def snap(self, values: Any) -> Any:
+        """Round a float64 tensor or array to the grid."""
         ten = 10.0**self.decimals
         return (values * ten / self.step).round() * self.step / ten if self.step else values

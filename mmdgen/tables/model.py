@@ -20,7 +20,7 @@ from mmdgen.tables.fields import Field, made_fields, to_frame, with_index
 if TYPE_CHECKING:
     import pandas as pd
 
-_BLOCKS_AT_ONCE = 8  # of latents, since a chain takes many small steps for each batch
+_BLOCKS_AT_ONCE = 128  # of latents, since a chain takes many small steps for each batch
 _ROWS_A_FRAME = 50_000
 
 
@@ -32,7 +32,8 @@ class TableModel(Model):
     @property
     def fields(self) -> list[Field]:
         """The table's columns."""
-        return cast(TableCodec, self.domain.codec).fields
+        fields = cast(TableCodec, self.domain.codec).fields
+        return [field for field in fields if self.domain.classes or not field.is_label]
 
     @property
     def relations(self) -> list[str]:
@@ -54,7 +55,9 @@ class TableModel(Model):
         """
         import pandas as pd
 
-        return with_index(pd.concat(self.frames(n, *args, given=given, **options), ignore_index=True), self.fields)
+        return with_index(
+            pd.concat(self.frames(n, *args, **dict[str, Any](options, given=given)), ignore_index=True), self.fields
+        )
 
     def frames(
         self,

@@ -17,7 +17,7 @@ class Notation:
 
     Args:
         pattern: For dates or times of day that are text or whole numbers, their form for `time.strftime`.
-        unit: Dates are seconds since 1970 in UTC; or with ``local``, on their own zone's clock; or ``month`` counts those.
+        unit: Dates count seconds in UTC; with ``local``, on their own zone's clock; or months with ``month``.
         amount: For numbers that are text: what stands before them, their decimal mark, and what stands after.
         decimals: How many such a number has.
         exact: Whole numbers that five records share, and that are too large for a float64 to hold.
@@ -52,7 +52,7 @@ class Notation:
         dates = pd.Series(whole.astype(f"M8[{unit}]").astype("M8[us]")).mask(empty)
         if self.pattern:
             codes, different = pd.factorize(dates)  # formatting is slow
-            texts = np.append(different.tz_localize("UTC").strftime(self.pattern).to_numpy(object), None)
+            texts = np.array([*different.tz_localize("UTC").strftime(self.pattern), None], object)
             return pd.Series(texts[codes], dtype=object)
         if zone := getattr(pd.api.types.pandas_dtype(dtype), "tz", None):
             summer = np.ones(len(dates), bool)

@@ -65,7 +65,7 @@ class Table:
         notes = [reason for name, reason in self.left_out.items() if name not in names]
         if any(note.startswith("left out") for note in notes):
             notes.append(
-                "to learn such a column, or to give it fresh keys, say what it is: --columns.NAME category, integer or key"
+                "to learn such a column or give it fresh keys, say what it is: --columns.NAME category, integer or key"
             )
         if not (learned := [field for field in fields if field.is_learned]):
             raise InputError("\n".join(["the table has no column to learn.", *notes]))

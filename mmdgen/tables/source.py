@@ -36,7 +36,7 @@ def read_frame(
     Args:
         fields: A trained model's columns, which decide how a file's cells are read.
         names: A file's first row is its header if it has all of these. By default, those of the ``fields``.
-        keeps_others: Leave as text a file's columns that are not among the ``fields``, so that they can be written back.
+        keeps_others: Leave as text a file's columns that are not among the ``fields``, to write them back.
     """
     frame, reading = table, reading or Reading()
     if isinstance(frame, str | os.PathLike):

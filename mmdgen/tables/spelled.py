@@ -57,7 +57,7 @@ def read_spelled(series: pd.Series, kind: str | None, reading: Reading) -> tuple
 
 
 def with_unit(dates: pd.Series, notation: Notation) -> Notation:
-    """Return the notation that counts dates in months if all are the first of one, or on the local clock if at midnight."""
+    """Return a notation that counts months if all dates are firsts, or uses the local clock if all are midnights."""
     filled = dates.dropna()
     if len(filled) and (filled == filled.dt.normalize()).all():
         unit = "month" if (filled.dt.day == 1).all() else "" if filled.dt.tz is None or notation.pattern else "local"

@@ -35,7 +35,7 @@ class WeightedLoss:
         self.held_out = examples(data.validation_rows)
 
     def __call__(self, generator: WeightedGenerator, places: Tensor, noise: float) -> Tensor:
-        """Return the loss on the training rows at some ``places``: the mean of the witness under the particles' weights."""
+        """Return the loss on the training rows at some ``places``: the witness's mean under the weights."""
         total, count = torch.zeros(()), 0
         batch = tuple(part[places] for part in self.training)
         for i, (points, parts, weights, real) in enumerate(generator.problems(batch)):

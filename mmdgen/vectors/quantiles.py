@@ -105,6 +105,8 @@ def _has_wide_gap(column: np.ndarray) -> bool:
 def _resolution(ordered: np.ndarray) -> tuple[int, int]:
     """Return the `Marginal.step` and the decimals of the coarsest grid that holds some sorted values."""
     some = ordered[:: max(1, len(ordered) // 5000)]
+    if abs(ordered[[0, -1]]).max() > 2**53 and (some % 1 == 0).all() and abs(some).min() < 2**31:
+        return 1, 0  # whole numbers, of which a huge one may stand for "unknown"
     is_single = bool((some.astype(np.float32) == some).all())  # then 0.1 was rounded to the nearest float32
     for decimals in range(_MOST_DECIMALS + 1):
         if (largest := abs(ordered[[0, -1]]).max() * 10**decimals) > 2**53 / (1 if decimals == 0 else 1000):

@@ -27,7 +27,7 @@ def test_decoding_is_a_function_of_its_inputs_and_a_label_is_a_class():
 MODELS = {
     "fashion-mnist": lambda: (mmdgen.load("fashion-mnist"), [torch.tensor([0, 9, -1, 3, 3])]),
     "table": lambda: (mmdgen.train(shop(), label_column="member", steps=1), [torch.tensor([0, 1, -1, 1, 0])]),
-    "relations": lambda: (mmdgen.train(orders()[["quantity", "price", "net", "start", "end", "band"]], steps=1), []),
+    "relations": lambda: (mmdgen.train(orders()[["price", "band", "start", "end"]], steps=1), []),
     "copula": lambda: (mmdgen.train(shop(), config="tables", steps=1), []),
     "pairs": lambda: (mmdgen.train(pairs(300), steps=1), [None, torch.rand(5, 1)]),
 }

@@ -60,7 +60,7 @@ class Request:
         return default
 
     def named_parts(self) -> dict[str, Any]:
-        """Return the user's settings under dotted names, such as ``head.kernel``. A class or an object gives its name."""
+        """Return the settings under dotted names, such as ``head.kernel``. An object gives its class name."""
 
         def flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             if not isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Choosing a column's anchors: earlier columns, or sums of them, that it often equals, or keeps a distance or a ratio to."""
+"""Choosing a column's anchors: earlier columns, or formulas of them, that it equals or keeps near to."""
 
 import math
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
-"""Rows of which some cells are known. Candidates get those cells in their turn, and are weighed by their probability."""
+"""Rows with some known cells. Candidates get those cells in their turn, and are weighed by their probability."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ def weighted_rows(
             drawn = torch.where(is_fixed, fixed / torch.where(is_known[:, j], 1, proposal), drawn)
         rules = layout.rules[j]
         is_broken = choice.is_broken(value, rows.states[j]) & ~is_fixed
-        for relation in (*rules.orders, *filter(None, [rules.equation])):
+        for relation in list[Any]([*rules.orders, *filter(None, [rules.equation])]):
             is_broken |= relation.broken(rows.columns)
         for exclusion in rules.exclusions:
             is_broken |= ~exclusion.allowed[tuple(rows.states[k] for k in exclusion.columns)]
@@ -155,8 +156,8 @@ class GivenValues:
             )
         if weights.mean() / bound < _LEAST_ACCEPTED or effective < _FEWEST_EFFECTIVE / 4:
             raise InputError(
-                f"the values given for {names} are too rare to honour: under 1 in {1 / _LEAST_ACCEPTED:,.0f} of the model's "
-                "rows would suit them. Give fewer, or train on a table in which these columns come first."
+                f"the values given for {names} are too rare to honour: under 1 in {1 / _LEAST_ACCEPTED:,.0f} of the "
+                "model's rows would suit them. Give fewer, or train on a table in which these columns come first."
             )
 
     def accepted(self, rng: np.random.Generator) -> Tensor:

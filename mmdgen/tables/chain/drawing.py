@@ -1,5 +1,6 @@
 """Drawing one column's values from its weighted particles, within the relations that it must keep."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -65,39 +66,49 @@ class Choice:
         self, link: Link, layout: Layout, weights: Tensor, columns: Mapping[int, Tensor], states: Mapping[int, Tensor]
     ) -> None:
         self.link, self.layout, self.rules = link, layout, layout.rules[link.column]
-        self.anchors, own = link.anchors(columns), link.binnings[0]
-        self.low, self.high = self._bounds(columns, weights)
+        self.anchors, (self.low, self.high) = link.anchors(columns), self._bounds(columns, weights)
         self.allowed_states: Tensor | None = None
         for exclusion in self.rules.exclusions:
             allowed = exclusion.allowed_for(link.column, states)
             self.allowed_states = allowed if self.allowed_states is None else self.allowed_states & allowed
-        self.is_stuck, self.weights = torch.zeros_like(weights[:, 0], dtype=torch.bool), weights
         self.windows: list[tuple[Tensor, Tensor]] = []  # of each binning's shares, between the bounds
-        if self.low is None and self.allowed_states is None:
-            return
-        parts = list(weights.split([bins.size for bins in link.binnings], dim=1))
-        for i, anchor in enumerate(self.anchors[1:], 1):
-            parts[i] = (
-                parts[i]
-                + (_TINY if link.is_anchored else 0) * functional.pad(link.binnings[i].below.diff(), (0, 1)).float()
-            ) * ~anchor.isnan()[:, None]
+        self.is_stuck, self.weights = torch.zeros_like(weights[:, 0], dtype=torch.bool), weights
+        if self.low is not None or self.allowed_states is not None:
+            usable = self._usable(weights)
+            kept = usable * torch.cat([self._keeping(i) for i in range(len(link.binnings))], dim=1)
+            self.is_stuck = kept.sum(1) <= 0
+            self.weights = torch.addcmul(kept, usable, self.is_stuck.float()[:, None])
+
+    def _usable(self, weights: Tensor) -> Tensor:
+        """Return the weights without those of remainders that have no anchor, or of own bins where one must be used."""
+        link = self.link
+        if len(link.binnings) == 1:
+            return weights
+        parts, has_anchor = (
+            list(weights.split([b.size for b in link.binnings], dim=1)),
+            [(~a.isnan()).float()[:, None] for a in self.anchors[1:]],
+        )
         if link.is_anchored:
-            parts[0] = parts[0] * (self.anchors[1].isnan()[:, None] | (torch.arange(own.size) == own.size - 1))
-        usable = torch.cat(parts, dim=1)
-        for i, (bins, anchor) in enumerate(zip(link.binnings, self.anchors) if self.low is not None else ()):
-            low, high = (bins.share_below(bins.remainder(end, anchor)) for end in (self.low, self.high))
-            parts[i] = parts[i] * functional.pad(
-                (bins.below[1:] > low[:, None]) & (bins.below[:-1] < high[:, None]) & (low < high)[:, None],
-                (0, 1),
-                value=True,
-            )
+            parts[0] = parts[0] * (1 - has_anchor[0] * (1 - link.binnings[0].from_on[-1]))
+            parts[1] = parts[1] + _TINY * functional.pad(link.binnings[1].below.diff(), (0, 1)).float()
+        return torch.cat([parts[0], *(part * factor for part, factor in zip(parts[1:], has_anchor))], dim=1)
+
+    def _keeping(self, i: int) -> Tensor:
+        """Return 1 for each particle of binning ``i`` that has some value within the relations, and otherwise 0."""
+        bins, factors = self.link.binnings[i], list[Tensor]()
+        if self.low is not None:
+            low, high = (bins.share_below(bins.remainder(end, self.anchors[i])) for end in (self.low, self.high))
             self.windows.append((low, high))
-        if self.allowed_states is not None:
-            parts[0] = parts[0] * self.allowed_states[:, layout.bin_states[link.column]]
-            parts[1:] = [part * self.allowed_states[:, :-1].any(1, keepdim=True) for part in parts[1:]]
-        kept = torch.cat(parts, dim=1)
-        self.is_stuck = kept.sum(1) <= 0
-        self.weights = torch.where(self.is_stuck[:, None], usable, kept)
+            first, end = count_up_to(bins.below[1:], low), bins.size - 1 - count_up_to(-bins.below[:-1].flip(0), -high)
+            within = bins.from_on.index_select(0, first) - bins.from_on.index_select(
+                0, torch.where(low < high, end, first)
+            )
+            factors.append(within + bins.from_on[-1])
+        if self.allowed_states is not None and i:
+            factors.append(self.allowed_states[:, :-1].float().amax(1, keepdim=True))
+        elif self.allowed_states is not None:
+            factors.append(self.allowed_states.T.float().index_select(0, self.layout.bin_states[self.link.column]).T)
+        return functools.reduce(torch.mul, factors)
 
     def draw(self, pick: Tensor, within: Tensor, weights: Tensor | None = None) -> Tensor:
         """Return a value for each row. Two uniform numbers choose its particle, and its place within that one."""
@@ -122,7 +133,7 @@ class Choice:
                 drawn = bins.quantile(low + within * (high - low))
                 drawn = self._rounded(drawn, own, within) if link.round_steps and not i else drawn
             value = torch.where(particle - start == own, bins.value(drawn, anchor) + 0 * within, value)
-        return link.grid.snap(value) + 0.0  # type: ignore[return-value]
+        return link.grid.snap(value) + 0.0
 
     def is_broken(self, value: Tensor, state: Tensor) -> Tensor:
         """Return which rows' values break a relation after all, as a remainder's may."""
@@ -149,7 +160,7 @@ class Choice:
 
     def _rounded(self, value: Tensor, particle: Tensor, within: Tensor) -> Tensor:
         """Round as many values to coarser grids as the data has there, unless that moves them out of their bin."""
-        link, (values, _, edges) = self.link, self.link.binnings[0].tensors
+        link, values, edges = self.link, self.link.binnings[0].share_below.inputs, self.link.binnings[0].ends
         low, high = (
             edges[particle].clamp_min(link.binnings[0].values[0]),
             edges[particle + 1].clamp_max(link.binnings[0].values[-1]),

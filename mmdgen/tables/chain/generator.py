@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _KEPT = 4  # networks, from different steps, among which each column has the one that suits it
 _TRIES = 4  # to make a row that keeps every relation
+_ROWS_AT_ONCE = 4096
 _UNSCORED = 1e4
 _NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
@@ -54,9 +55,7 @@ class Chain(WeightedGenerator):
         super().__init__()
         require_positive(width=width, depth=depth)
         if depth > MAX_DEPTH or width % HEADS:
-            raise InputError(
-                f"a chain has up to {MAX_DEPTH} layers, whose width is a multiple of {HEADS}. It was given {depth} and {width}."
-            )
+            raise InputError(f"a chain's depth must be at most {MAX_DEPTH}, and its width a multiple of {HEADS}.")
         self.init_args = dict(layout=layout, num_classes=num_classes, width=width, depth=depth, bins=bins)
         with torch.device("cpu"):  # the sizes of the weights depend on these values
             self.layout = Layout.from_header(layout)
@@ -86,6 +85,8 @@ class Chain(WeightedGenerator):
             raise InputError(
                 "Chain is for tables without conditions. Give a DataFrame or a table's file, or another --config."
             )
+        if data.samples.labels is not None and not data.domain.classes:
+            raise InputError("label_column makes a conditional generator, but conditional is false.")
         if not 4 <= (bins := given.get("bins", 64)) <= 256:
             raise InputError(f"bins must be from 4 to 256, but is {bins}.")
         return {"layout": fit_layout(NumberedTable.of(data), bins).as_header()}
@@ -199,7 +200,7 @@ class Chain(WeightedGenerator):
         self._read_sources()
 
     def _logits(self, examples: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Yield each group's logits, and ``(columns, n, binnings)`` of the rows' particles and their chances in those."""
+        """Yield each group's logits, and the rows' particles and their chances, as ``(columns, n, binnings)``."""
         inputs, chances = examples[0].long().T + self.particles.offsets[:, None], examples[1].T
         means = torch.addmm(self.slopes[:, -1:], self.slopes[:, :-1], self.particles.scores[inputs]).float()
         fit = torch.stack([means, self.spreads[:, None].expand_as(means)], dim=2)
@@ -233,6 +234,10 @@ class Chain(WeightedGenerator):
         return rows[:, int(self.has_label) :]
 
     def _rows(self, uniforms: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor]:
+        if not torch.compiler.is_exporting() and len(uniforms) > _ROWS_AT_ONCE:
+            spans = (slice(i, i + _ROWS_AT_ONCE) for i in range(0, len(uniforms), _ROWS_AT_ONCE))
+            parts = [self._rows(uniforms[span], None if labels is None else labels[span]) for span in spans]
+            return torch.cat([rows for rows, _ in parts]), torch.cat([is_broken for _, is_broken in parts])
         row, is_broken = RowsInMaking(self, uniforms), torch.zeros_like(uniforms[:, 0], dtype=torch.bool)
         for place, link in enumerate(self.layout.links):
             if labels is not None and not place:

@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,16 +41,29 @@ class Bins:
         return len(self.edges) + 2
 
     @functools.cached_property
-    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The ``values``, the ``shares``, and the ``edges`` with an infinite one at each end."""
-        lists = self.values, self.shares, [-math.inf, *self.edges, math.inf]
-        values, shares, edges = (torch.tensor(each, dtype=torch.float64, device="cpu") for each in lists)
-        return values, shares, edges
+    def ends(self) -> Tensor:
+        """The ``edges``, with an infinite one at each end."""
+        return torch.tensor([-math.inf, *self.edges, math.inf], dtype=torch.float64, device="cpu")
+
+    @functools.cached_property
+    def share_below(self) -> "_Polyline":
+        """The distribution function."""
+        return _Polyline(self.values, self.shares)
+
+    @functools.cached_property
+    def quantile(self) -> "_Polyline":
+        """The inverse of `share_below`."""
+        return _Polyline(self.shares, self.values)
 
     @functools.cached_property
     def below(self) -> Tensor:
-        """The share below each edge, from 0 to 1. It has one more entry than there are bins."""
-        return self.share_below(self.tensors[2])
+        """The share below each of the `ends`, from 0 to 1."""
+        return self.share_below(self.ends)
+
+    @functools.cached_property
+    def from_on(self) -> Tensor:
+        """Row ``k`` is 1 for the particles from ``k`` on, and 0 for the others."""
+        return torch.ones(self.size, self.size, device="cpu").triu()
 
     def remainder(self, values: Any, anchor: Any) -> Any:
         return values / anchor if self.is_ratio else values - anchor
@@ -57,27 +71,26 @@ class Bins:
     def value(self, remainders: Any, anchor: Any) -> Any:
         return remainders * anchor if self.is_ratio else remainders + anchor
 
-    def share_below(self, values: Tensor) -> Tensor:
-        return _interpolate(values, *self.tensors[:2])
-
-    def quantile(self, shares: Tensor) -> Tensor:
-        return _interpolate(shares, self.tensors[1], self.tensors[0])
-
     def share_near(self, values: Tensor, half: float | Tensor) -> Tensor:
         """Return the probability of each value: the share within ``half`` of it. It is 0 for NaN."""
         return torch.where(values.isnan(), 0, self.share_below(values + half) - self.share_below(values - half))
 
     def particle(self, values: Tensor) -> Tensor:
-        return torch.where(values.isnan(), self.size - 1, count_up_to(self.tensors[2][:-1], values) - 1)
+        return torch.where(values.isnan(), self.size - 1, count_up_to(self.ends[:-1], values) - 1)
 
 
-def _interpolate(x: Tensor, inputs: Tensor, outputs: Tensor) -> Tensor:
-    """Evaluate a rising, piecewise linear function, which is constant beyond its ends."""
-    passed = count_up_to(inputs, x)
-    below, above = (passed - 1).clamp_min(0), passed.clamp_max(len(inputs) - 1)
-    start, low = inputs[below], outputs[below]
-    width = inputs[above] - start
-    return low + (outputs[above] - low) * torch.where(width > 0, (x - start) / width, 0)
+class _Polyline:
+    """A rising, piecewise linear function through some points, which is constant beyond them."""
+
+    def __init__(self, inputs: list[float], outputs: list[float]) -> None:
+        self.inputs = torch.tensor(inputs, dtype=torch.float64, device="cpu")
+        x, y = np.array([inputs[0], *inputs, inputs[-1]]), np.array([outputs[0], *outputs, outputs[-1]])
+        slopes = np.divide(np.diff(y), np.diff(x), out=np.zeros(len(x) - 1), where=np.diff(x) > 0)
+        self.pieces = torch.from_numpy(np.stack([x[:-1], y[:-1], slopes], axis=1))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        start, low, slope = self.pieces.index_select(0, count_up_to(self.inputs, x)).unbind(1)
+        return torch.addcmul(low, slope, x.clamp(-1e300, 1e300) - start)
 
 
 @dataclass(frozen=True)
@@ -155,7 +168,7 @@ class Layout:
 
         def link(own: dict[str, Any]) -> Link:
             binnings = [Bins(**b | {"anchor": b["anchor"] and Formula(**b["anchor"])}) for b in own["binnings"]]
-            return Link(**own | {"grid": Grid(**own["grid"]), "binnings": binnings})
+            return Link(**dict[str, Any](own | {"grid": Grid(**own["grid"]), "binnings": binnings}))
 
         layout = cls([link(each) for each in stored["links"]], Relations.from_header(stored["relations"]))
         layout._check()
@@ -186,13 +199,16 @@ class Layout:
         return {
             link.column: self.relations.state(link.column, torch.cat([edges[:-1], edges[:1] * 0]))
             for link in self.links
-            for edges in [link.binnings[0].tensors[2]]
+            for edges in [link.binnings[0].ends]
         }
 
     def prepare(self) -> None:
         """Build the cached tensors that sampling needs. `torch.export` could not build them while it traces."""
         _ = self.rules, self.bin_states, [each.allowed for each in self.relations.exclusions]
-        _ = [(link.round_table, [bins.below for bins in link.binnings]) for link in self.links]
+        _ = [
+            (link.round_table, [(bins.below, bins.quantile, link.ranks or bins.from_on) for bins in link.binnings])
+            for link in self.links
+        ]
 
     def _check(self) -> None:
         count, cuts = len(self.links), self.relations.cuts

@@ -13,7 +13,8 @@ _SIZES = (6, 20, 48, 80, 128, 256)  # the largest in each group but the last
 _TENTS = (4, 12)  # how many cover the ranks of a column, at each of two scales
 _FEW_BINS = 8
 _OWN_PART = 0.25  # of an ordered particle's vector, beside what it shares with its neighbours
-_STRAY = 0.02  # the share of a column's prior that ignores the linear fit
+_ANCHORED = 0.04  # the share of a column's prior for each remainder or tie
+_STRAY = 0.01  # the share of a column's prior that ignores the linear fit
 _FAR = 30.0  # a normal score that stands for infinity
 
 
@@ -30,7 +31,7 @@ class Group(nn.Module):
         fitted: The prior weight that the linear fit spreads over those bins.
         prior: The rest of each particle's prior weight.
         closed: Minus infinity for a particle that is never made, and otherwise 0.
-        inputs: ``(columns, binnings)``: the numbers of the column's own inputs, of which ``is_input`` marks the real ones.
+        inputs: ``(columns, binnings)``: the column's own inputs. ``is_input`` tells them from padding.
         firsts: The row of the column's first particle in a table of all groups' particles.
     """
 
@@ -51,7 +52,10 @@ class Group(nn.Module):
         super().__init__()
         self.is_ordered, columns = not links[0].ranks, [_describe(link) for link in links]
         for name in columns[0]:
-            parts, padding = [column[name] for column in columns], {"edges": _FAR, "closed": -math.inf}.get(name, 0)
+            parts, padding = (
+                [column[name] for column in columns],
+                {"edges": _FAR, "closed": -math.inf, "prior": 1}.get(name, 0),
+            )
             shape = [max(sides) for sides in zip(*(part.shape for part in parts))]
             padded = [
                 functional.pad(
@@ -68,7 +72,7 @@ def _describe(link: Link) -> dict[str, Tensor]:
     own, count = link.binnings[0], len(link.binnings)
     ranks = [_ranks(bins, link.ranks) for bins in link.binnings]
     is_smooth = [not link.ranks and bins.size > _FEW_BINS for bins in link.binnings]
-    parts = [1e-3 if link.is_anchored else 1 / count, *[1.0 if link.is_anchored else 1 / count] * (count - 1)]
+    parts = [1e-3, 1.0] if link.is_anchored else [1 - _ANCHORED * (count - 1), *[_ANCHORED] * (count - 1)]
     shares = [
         functional.pad(bins.below.diff() * part * (1 - link.empty), (0, 1)) for bins, part in zip(link.binnings, parts)
     ]

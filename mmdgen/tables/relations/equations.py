@@ -84,7 +84,7 @@ class Sums:
             if left > 0.05:
                 continue
             digits = (2, 4, 6, 12) if has_many and left < 1e-3 else ()
-            for rounded in (factors.round(), *([float(f"{f:.{n}g}") for f in factors] for n in digits)):
+            for rounded in (factors.round().tolist(), *([float(f"{f:.{n}g}") for f in factors] for n in digits)):
                 terms = {
                     j: float(f) for j, f in zip(picked, rounded) if abs(f) * self.scales[j] > 1e-7 * self.scales[column]
                 }

@@ -131,7 +131,7 @@ def _of_threes(
     if len(columns) < 3:
         return []
     members, starts = _members(states[:, columns], [sizes[j] for j in columns])
-    done, found = {j for each in pairs.values() for j in each.decided}, []
+    done, found = {j for each in pairs.values() for j in each.decided}, list[Exclusion]()
     for i, j in itertools.combinations(columns, 2):
         joint = _members((states[:, i] * sizes[j] + states[:, j])[:, None], [sizes[i] * sizes[j]])[0]
         together = (joint.T @ members).toarray()

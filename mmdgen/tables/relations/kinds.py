@@ -168,7 +168,7 @@ class Relations:
         """Return ``(relations, n)``: which of some rows ``(n, columns)`` break each, in the order of `in_words`."""
         columns = values.T.contiguous()
         states = [self.state(j, column) for j, column in enumerate(columns)]
-        found = [relation.broken(columns) for relation in (*self.equations, *self.orders)]
+        found = [*(each.broken(columns) for each in self.equations), *(each.broken(columns) for each in self.orders)]
         found += [~each.allowed[tuple(states[j] for j in each.columns)] for each in self.exclusions]
         return torch.stack(found) if found else torch.zeros(0, len(values), dtype=torch.bool)
 

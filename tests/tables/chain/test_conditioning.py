@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 
 def patients(count, seed):
-    """Level and marker are normal with correlation 0.8. The 3% with the highest risk, which is the last column, are ill."""
+    """Level and marker are normal with correlation 0.8. The last column marks the 3% who are ill."""
     rng = np.random.default_rng(seed)
     level, ward = rng.standard_normal(count), rng.choice(["a", "b"], count)
     marker = 0.8 * level + 0.6 * rng.standard_normal(count)
