@@ -54,11 +54,14 @@ def arf(train: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
     from arfpy import arf as package
 
     np.random.seed(seed)
+    np.in1d = np.isin  # which it still calls, and NumPy has dropped
     levels = train.astype({name: "category" for name in train if not is_number(train[name])})
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        model = package.arf(levels, verbose=False)
+        model = package.arf(
+            levels.set_axis(range(levels.shape[1]), axis=1), verbose=False
+        )  # it looks names up by place
         model.forde()
-        return snapped(model.forge(count), train)
+        return snapped(model.forge(count).set_axis(train.columns, axis=1), train)
 
 
 def cart(train: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:

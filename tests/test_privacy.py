@@ -1,5 +1,6 @@
 """What a shared model holds. Each test tries to get a secret out."""
 
+import copy
 import json
 import tempfile
 from pathlib import Path
@@ -183,3 +184,22 @@ def test_a_chains_bins_and_remainders_hold_no_rare_value_and_no_second_set_of_av
         assert [link.binnings[0].values for link in links] == [
             marginal.values for marginal in each.domain.codec.marginals
         ]
+
+
+def test_no_network_in_a_chains_file_knows_the_rows_by_heart():
+    table = pd.DataFrame(np.random.default_rng(0).integers(8, size=(150, 9)))
+    table[9] = (table[0] + table[1] + (table[2] > 6)) % 8  # which is learned late, when the rest is long overfitted
+    model, rows = (
+        mmdgen.train(table, steps=400, weight_decay=0, out="run", progress=False),
+        set(table.itertuples(index=False)),
+    )
+
+    def copied_by(weights):
+        for network in model.generator.kept:
+            network.load_state_dict(weights)
+        return np.mean([row in rows for row in model.sample_table(1000, seed=0).itertuples(index=False)])
+
+    shared_ones = [copy.deepcopy(each.state_dict()) for each in (model.generator.network, *model.generator.kept)]
+    prefix, state = "selection.running.network.", commands.state(Path("run"))
+    assert copied_by({key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}) > 0.3
+    assert max(map(copied_by, shared_ones)) < 0.01

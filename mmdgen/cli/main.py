@@ -62,9 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     sample.add_argument(
         "--condition", nargs="+", metavar="X", help="values, or name=value, or a file with a condition in each row"
     )
-    sample.add_argument(
-        "--given", action="append", metavar="COLUMN=VALUE", help="a value that all rows have; may be repeated"
-    )
+    sample.add_argument("--given", action="extend", nargs="+", metavar="COLUMN=VALUE", help="values that all rows have")
     sample.add_argument(
         "--fill", metavar="FILE", help="a table whose empty cells are to be drawn (default --out: filled.csv)"
     )

@@ -34,6 +34,17 @@ def require_clear_classes(labels: np.ndarray) -> None:
         )
 
 
+def require_same_order(samples: Any, conditions: Any) -> None:
+    """Refuse two pandas objects whose indexes have the same labels in another order. Rows are paired by position."""
+    if hasattr(samples, "iloc") and hasattr(conditions, "iloc"):
+        first, second = samples.index, conditions.index
+        if not first.equals(second) and len(first) == len(second) and first.isin(second).all():
+            raise InputError(
+                "the samples and their conditions have one index in two orders, but rows are paired by position. "
+                "Give conditions.loc[samples.index], or reset both indexes."
+            )
+
+
 def read_conditions(source: Any, names: set[str] | None = None) -> Any:
     """Read a ``.npy`` file as an array, and a ``.csv``, ``.tsv`` or ``.parquet`` file as a DataFrame.
 

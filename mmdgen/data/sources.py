@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mmdgen.data import array_files
 from mmdgen.data.array_files import are_conditions, as_array, detach_from_file, read_arrays
-from mmdgen.data.conditions import attach_conditions, is_table, require_clear_classes
+from mmdgen.data.conditions import attach_conditions, is_table, require_clear_classes, require_same_order
 from mmdgen.data.module import DataModule
 from mmdgen.dataset import DataOptions
 from mmdgen.dataset.options import TABLE_OPTIONS
@@ -211,6 +211,7 @@ def open_source(
     if isinstance(source, np.ndarray | Tensor):
         return ArrayDataModule(source, seed=seed)
     if isinstance(source, tuple) and len(source) == 2:
+        require_same_order(*source)
         if is_table(source[0]):
             return TableDataModule(source[0], conditions=source[1], seed=seed, columns=columns)
         if not is_table(source[1]):

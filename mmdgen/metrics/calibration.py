@@ -161,7 +161,8 @@ def in_words(scores: Scores, pairs: int) -> str:
     """Say how often a model's 90% intervals held the truth, and whether that can be trusted."""
     found = f"90% intervals hold the truth for {scores['coverage_90']:.0%} of {pairs:,} held-out pairs"
     if (intervals := verdict(scores, pairs)) == "right":
-        return f"{found}, as they should"
+        is_near = abs(scores["coverage_90"] - 0.9) <= 0.05
+        return f"{found}, {'as they should' if is_near else 'but so few cannot show whether they are right'}"
     return f"{found}: they are {'TOO NARROW or in the wrong place' if intervals == 'too narrow' else 'too wide'}"
 
 

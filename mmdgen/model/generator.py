@@ -113,8 +113,8 @@ class WeightedGenerator(Generator, abc.ABC):
         """Convert real samples in the data's units to the tensors, with a row for each, that the other methods take."""
 
     @abc.abstractmethod
-    def start(self, examples: tuple[Tensor, ...], is_new: bool) -> None:
-        """Get ready for a run on these examples: forget earlier `scores`, and if ``is_new`` set starting weights."""
+    def start(self, examples: tuple[Tensor, ...], held_out: tuple[Tensor, ...], is_new: bool) -> None:
+        """Get ready for a run: if ``is_new``, set starting weights; otherwise score the kept ones on ``held_out``."""
 
     @abc.abstractmethod
     def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:

@@ -1,6 +1,5 @@
 """From a plan to the objects of a run: its settings, its data set and its training module."""
 
-import contextlib
 import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -92,15 +91,19 @@ def _resumed_data(plan: Plan, settings: Settings, domain: Domain) -> tuple[Datas
     conditional = True if domain.classes else None if domain.conditions.width else False
     flips, same_path = plan.checkpoint["mmdgen"].get("flips", False), plan.stored["data"] == plan.config.plain["data"]
     options = replace(plan.data.data_options(settings), conditional=conditional, flips=flips)
+    refusal = plan.other_data()
     for as_version_2 in (False, True):
-        with contextlib.suppress(ColumnError):
+        try:
             samples = plan.data.read_samples(options, domain.codec, as_version_2)
             data = prepare(plan.data.data_modality(), samples, options, domain, resuming=True)
-            if (digests := data.digests()) == plan.checkpoint["mmdgen_digests"]:
-                return data, digests
-            if accepted := older_run_data(plan.checkpoint, data.samples, digests["learned"], same_path):
-                return replace(data, samples=accepted), digests
-    raise plan.other_data()
+        except InputError as error:
+            refusal = refusal if as_version_2 or isinstance(error, ColumnError) else error
+            continue
+        if (digests := data.digests()) == plan.checkpoint["mmdgen_digests"]:
+            return data, digests
+        if accepted := older_run_data(plan.checkpoint, data.samples, digests["learned"], same_path):
+            return replace(data, samples=accepted), digests
+    raise refusal
 
 
 def _fitting_the_gpu(plan: Plan, settings: Settings, data: Dataset, generator: nn.Module) -> tuple[Settings, Dataset]:

@@ -106,7 +106,11 @@ class TextColumn:
             return self._numbers(self.reading.decimal_mark or files_mark)
         if self._is_mostly(dates := self._matches(_DATE)) and not self._are_versions():
             return self._dates(dates)
-        if re.fullmatch(_DURATION, texts.iloc[0][:LONGEST]) and self._matches(_DURATION).all():
+        if (
+            not self.reading.as_version_2
+            and re.fullmatch(_DURATION, texts.iloc[0][:LONGEST])
+            and self._matches(_DURATION).all()
+        ):
             return self._spread(pd.to_timedelta(texts))
         return self._text()
 
@@ -117,6 +121,8 @@ class TextColumn:
         """Return whether whole numbers are labels: they are padded with zeros, or some are like ``4+`` or ``16a``."""
         if not is_number.all():
             return bool(self._matches(_NEARLY_A_NUMBER).all())
+        if self.reading.as_version_2:
+            return bool(self._matches(r"0\d+").any())
         padded = self.counts[self._matches(r"0\d+")].sum() if self.texts.str.startswith("0").any() else 0
         return bool(
             padded

@@ -23,7 +23,7 @@ def read_given(given: Mapping[Any, Any], fields: list[Field]) -> dict[int, float
     names = [str(field.name) for field in made]
     for name, value in given.items():
         if str(name) not in names:
-            raise InputError(f"the model makes no column {name!r}. Its columns are: {', '.join(names[:50])}.")
+            raise InputError(f"the model has learned no column {name!r}. It has learned: {', '.join(names[:50])}.")
         if not pd.api.types.is_scalar(value):
             raise InputError(f"give one value for {name!r}, not a {type(value).__name__}.")
         field = made[j := names.index(str(name))]
@@ -55,7 +55,10 @@ def _number(value: Any, field: Field) -> float:
             series = series.dt.tz_localize(zone) if zone and series.dt.tz is None else series
         return float(Column(series, field=field).numbers_for(field)[0])
     except (ValueError, TypeError):
-        raise InputError(f"column {field.name!r} holds {field.kind}s, and {value!r} cannot be read as one.") from None
+        advice = ". Write it as in 2024-01-31" if field.kind == "date" else ""
+        raise InputError(
+            f"column {field.name!r} holds {field.kind}s, and {value!r} cannot be read as one{advice}."
+        ) from None
 
 
 def fill_table(
@@ -66,7 +69,7 @@ def fill_table(
 ) -> pd.DataFrame:
     """Return a copy of a table with its empty cells from ``draw``, which takes the known ones and their mask."""
     reading, made = Reading(**options), made_fields(fields)
-    frame = read_frame(table, reading, fields, fewest_rows=1, keeps_others=True)
+    frame = read_frame(table, reading, fields, fewest_rows=0, keeps_others=True)
     result = table.copy() if isinstance(table, pd.DataFrame) else frame.reset_index(drop=True)
     own, given = ({str(name): name for name in each} for each in (frame, result))
     if missing := [field.name for field in made if str(field.name) not in own]:

@@ -38,8 +38,9 @@ class TableModel(Model):
     @property
     def relations(self) -> list[str]:
         """The relations between columns that samples keep, in words. Only a `Chain` has any."""
-        is_chain = isinstance(self.generator, Chain)
-        return self._chain("").layout.relations.in_words(made_fields(self.fields)) if is_chain else []
+        if not isinstance(self.generator, Chain):
+            return []
+        return [words for kind in self.generator.layout.in_words(made_fields(self.fields)) for words in kind]
 
     def sample_table(
         self, n: int, *args: Any, given: Mapping[Any, Any] | None = None, **options: Any
@@ -70,6 +71,8 @@ class TableModel(Model):
     ) -> Iterator["pd.DataFrame"]:
         """Yield the rows of `sample_table` a part at a time, with any index among the columns."""
         seed = int(torch.randint(2**62, ())) if seed is None else seed
+        if label is not None and not self.domain.classes:
+            raise InputError("this model has no label column. To fix a column's value, give --given COLUMN=VALUE.")
         inputs = self.inputs(n, seed, label, truncation, condition)
         parts = self._given(n, seed, label, truncation, given) if given else map(self._numbers, self._joined(inputs))
         first, pending = 0, list[Tensor]()

@@ -52,7 +52,7 @@ class Table:
         privacy.require_enough(self.records, "the table")
         label = self.label
         if label in self.left_out:
-            raise InputError(f"the label column {label!r} is {self.left_out[label]}.")
+            raise InputError(f"the label column {label!r} cannot hold classes, since it is {self.left_out[label]}.")
         learned = (name for name in self.columns if name not in self.left_out)
         return [
             replace(self.columns[name].field(self.records, name == label), is_index=name in self.index)

@@ -73,7 +73,9 @@ def _prediction(
 def table_rows(scores: Report) -> list[ScoreRow]:
     """Return the lines that ``mmdgen eval`` prints for the parts of a report that only tables have."""
     rows = list[ScoreRow]()
-    if (nearer := scores.get("nearer_to_training")) is not None:
+    if (nearer := scores.get("nearer_to_training", False)) is None:
+        rows.append(("too few rows are held out to score prediction, or nearness to training rows", None, None))
+    elif nearer is not False:
         rows.append(("share nearer to training than to held-out rows (0.5 is best)", nearer, None))
     if (found := scores.get("prediction")) and found["generated"] is not None:
         rows.append(

@@ -42,6 +42,8 @@ def read_spelled(series: pd.Series, kind: str | None, reading: Reading) -> tuple
     if (kind or series.nunique() > _FEW_VALUES) and (kind or types.infer_dtype(series) in ("string", "time")):
         texts = series.astype(object).where(series.notna(), "").astype(str).str.strip()
         filled = texts[~texts.str.lower().isin(EMPTY)]
+        if kind and filled.empty:
+            return pd.Series(float("nan"), series.index, name=series.name), Notation()
         try:
             found = (
                 _from_text(texts, filled, kind, reading) if len(filled) and filled.str.len().max() <= LONGEST else None

@@ -236,7 +236,7 @@ class FlowModule(lightning.LightningModule):
     def _select(self, selection: Selection, step: int) -> None:
         if self.real.weighted:
             running, exported = cast(WeightedGenerator, selection.running), cast(WeightedGenerator, self.ema_generator)
-            exported.keep(running, self._ranks.from_first(self.real.weighted.held_out_scores(running).cpu()))
+            exported.keep(running, self._ranks.from_first(running.scores(self.real.weighted.held_out).cpu()))
             return
         loss = self._current_step.conditional
         assert loss is not None

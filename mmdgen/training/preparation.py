@@ -90,7 +90,7 @@ class Preparation:
         elif isinstance(generator, WeightedGenerator):
             weighted = WeightedLoss(generator, self.parts.objective, data, self.device)
             if not stored:
-                generator.start(weighted.training, is_new=not trained)
+                generator.start(weighted.training, weighted.held_out, is_new=not trained)
                 self.parts.generator.load_state_dict(generator.state_dict())
             return RealBatches(data, features, batches or DataOptions(), weighted)
         else:

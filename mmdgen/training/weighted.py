@@ -12,7 +12,6 @@ from mmdgen.sums.precision import full_precision
 from mmdgen.training.objective import Objective
 
 _MOST_NUMBERS = 2**26  # in the training rows. A larger set is trained on a random part
-_SCORED_AT_ONCE = 256
 
 
 class WeightedLoss:
@@ -50,8 +49,3 @@ class WeightedLoss:
             count += weights.shape[0] * weights.shape[1]
         self._was_noisy = bool(noise)
         return total / count
-
-    def held_out_scores(self, generator: WeightedGenerator) -> Tensor:
-        """Return `WeightedGenerator.scores` on the held-out rows."""
-        chunks = list(zip(*(part.split(_SCORED_AT_ONCE) for part in self.held_out)))
-        return torch.stack([generator.scores(chunk) * len(chunk[0]) for chunk in chunks]).sum(0) / len(self.held_out[0])

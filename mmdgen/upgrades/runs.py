@@ -10,6 +10,8 @@ from mmdgen.samples import Samples
 from mmdgen.tables.fields import TableSamples
 from mmdgen.upgrades.checkpoint import version_1_split
 
+_IDENTIFYING = re.compile(r"(phone|mobile|address|passport|email)\W*$", re.IGNORECASE)
+
 
 def older_run_data(checkpoint: dict[str, Any], samples: Samples, learned: str, same_path: bool) -> Samples | None:
     """Return the samples if they are those of a checkpoint that has no digest of the whole source, or else None.
@@ -19,7 +21,7 @@ def older_run_data(checkpoint: dict[str, Any], samples: Samples, learned: str, s
         same_path: Whether they were read from the path that the run began with.
     """
     stored, labels = checkpoint["mmdgen_digests"], checkpoint["mmdgen"]["partition"].get("labels")
-    if "source" in stored or (isinstance(samples, TableSamples) and samples.table.new_columns(samples.fields)):
+    if "source" in stored or (isinstance(samples, TableSamples) and _has_new_column(samples)):
         return None
     if stored.get("learned") == learned:
         return samples
@@ -29,6 +31,22 @@ def older_run_data(checkpoint: dict[str, Any], samples: Samples, learned: str, s
     if labels is not None and len(labels) != len(version_1_split(samples)["train"]):
         return None
     return samples.with_note("the pixels differ from those that version 0.1 read from this path; the run goes on")
+
+
+def _has_new_column(samples: TableSamples) -> bool:
+    """Return whether a table has a column that its model lacks, and that version 0.2 would have learned."""
+
+    def was_left_out(name: str) -> bool:
+        column = samples.table.columns[name]
+        if name in samples.table.index or (column.notation.pattern not in ("", "%Y%m%d") or column.notation.amount):
+            return True
+        numbers = column.numbers[~column.empty]
+        is_whole = column.kind in ("integer", "number") or column.notation.pattern
+        return bool(
+            is_whole and not (numbers % 1).any() and (len(set(numbers)) == len(numbers) or _IDENTIFYING.search(name))
+        )
+
+    return not all(map(was_left_out, samples.table.new_columns(samples.fields)))
 
 
 def older_folder(folder: Path, read: Callable[[], Samples], load: Callable[[Path], dict[str, Any]]) -> Path:

@@ -113,3 +113,9 @@ def test_a_shared_model_holds_no_name_rare_level_or_outlier_of_its_conditions():
     shared = Path("run/generator.safetensors").read_bytes() + Path("run/README.md").read_bytes()
     assert [secret for secret in (b"Haddad", b"Zolgensma", b"98765") if secret in shared] == []
     assert mmdgen.load("run").domain.conditions.columns[0].limits[1] < 3
+
+
+def test_pandas_objects_in_two_orders_are_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["x", "c"])
+    with pytest.raises(InputError, match="paired by position"):
+        mmdgen.train((frame.x[::-1], frame[["c"]]))

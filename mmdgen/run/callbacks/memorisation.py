@@ -97,5 +97,5 @@ class MemorisationCheck(lightning.Callback):
             return f"it COPIES the data ({finding}), so do not share it"
         if not self._clean:
             return f"the generator copies the data ({finding}), and did at every check, so no model was exported"
-        kept = f"the model is that of step {self.clean_step}, which did not"
+        kept = f"the model is that of step {self.clean_step}, which did not, and has learned less"
         return f"the generator came to copy the data ({finding}), so {kept}"

@@ -23,14 +23,20 @@ _TIE_GAIN, _REMAINDER_GAIN = 0.02, 0.1  # the least that is worth the particles
 _TERM_COST = 0.1  # the gain that each further column in a formula must bring
 _OF_THE_COPULA = 0.5  # the share of the linear fit's gain that a remainder must reach
 _BINS_GAIN = 2.0  # about the most that a column's own bins can gain from knowing its anchor
+_LEAST_WEIGHT, _MOST_WEIGHT = 0.02, 0.9  # of an anchor at the start. One that the linear fit beats gets the least
 _UNEXPLAINED = 0.02  # the share of rows that may be likelier without an anchor, in a column that always uses it
 
 
 class Anchor(NamedTuple):
-    """A formula that a column's remainder is taken from: as a ratio to it, or else as a difference."""
+    """A formula that a column's remainder is taken from: as a ratio to it, or else as a difference.
+
+    Attributes:
+        weight: The share that it starts with, of the rows that the anchors chosen after it leave.
+    """
 
     formula: Formula
-    is_ratio: bool
+    is_ratio: bool = False
+    weight: float = _LEAST_WEIGHT
 
 
 class Anchors(NamedTuple):
@@ -44,7 +50,7 @@ class Anchors(NamedTuple):
 
     of_remainders: list[Anchor]
     is_always: bool
-    ties: list[Formula]
+    ties: list[Anchor]
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -69,7 +75,9 @@ def choose_anchors(table: NumberedTable, sums: Sums, j: int, earlier: list[int])
     chances = _chances(column, grid.half)
     for anchor in _candidates(table, sums, j, earlier):
         own = _anchored_chances(values, j, grid, anchor)
-        if _mixture(chances, own)[1] > _OF_THE_COPULA * min(_BINS_GAIN, _copula_gain(column, anchor.formula(values.T))):
+        weight, gain = _mixture(chances, own)
+        if gain > _OF_THE_COPULA * (linear := min(_BINS_GAIN, _copula_gain(column, anchor.formula(values.T)))):
+            anchor = anchor._replace(weight=min(weight, _MOST_WEIGHT)) if gain > linear + _REMAINDER_GAIN else anchor
             tried.append((anchor, own, _TERM_COST * (len(anchor.formula.sources) - 1 + anchor.is_ratio / 10)))
 
     def best_of(candidates: list) -> tuple[int, float, float]:
@@ -89,20 +97,23 @@ def choose_anchors(table: NumberedTable, sums: Sums, j: int, earlier: list[int])
         if gain < _REMAINDER_GAIN:
             break
         anchor, own, _ = tried[place]
-        chosen, chances = [*chosen, anchor], (1 - weight) * chances + weight * own
+        chosen, chances = (
+            [*chosen, anchor._replace(weight=min(weight, anchor.weight))],
+            (1 - weight) * chances + weight * own,
+        )
         tried = [each for each in tried if each[0].formula != anchor.formula]
-    return Anchors(chosen, False, [Formula([alike[i]], [1.0]) for i in ties])
+    return Anchors(chosen, False, [Anchor(Formula([alike[i]], [1.0]), weight=weight) for i, weight in ties.items()])
 
 
-def _ties(equal: np.ndarray, chances: np.ndarray, independence: float) -> tuple[list[int], np.ndarray]:
-    """Choose among some columns, given where each is ``equal`` to one. Also return that one's ``chances`` with them."""
-    chosen: list[int] = []
+def _ties(equal: np.ndarray, chances: np.ndarray, independence: float) -> tuple[dict[int, float], np.ndarray]:
+    """Weigh the best of some columns, given where each is ``equal`` to one. Return that one's new ``chances`` too."""
+    chosen: dict[int, float] = {}
     while len(chosen) < min(_MOST_TIES, equal.shape[1]):
         best = int((equal.T @ -np.log(chances)).argmax())
         weight, gain = _mixture(chances, equal[:, best])
         if gain < _TIE_GAIN or equal[:, best].sum() * independence < EVIDENCE:
             break
-        chosen.append(best)
+        chosen[best] = min(weight, _MOST_WEIGHT)
         chances, equal[:, best] = (1 - weight) * chances + weight * equal[:, best], False
     return chosen, chances
 

@@ -187,8 +187,9 @@ class GivenValues:
                 f"the model's values of {field.name!r} run from {low} to {high}, which leaves out {shown}."
             )
         chance = float(bins.share_near(value, grid.half)) * (1 - link.empty)
-        if chance <= 0 or abs(grid.snap(value) - value) > 1e-3 * grid.half + 4e-7 * value.abs() * ("32" in field.dtype):
-            raise InputError(
-                f"column {field.name!r} never has the value {float(value):g}, or has it in under five records."
-            )
+        if abs(grid.snap(value) - value) > 1e-3 * grid.half + 4e-7 * value.abs() * ("32" in field.dtype):
+            nearest = field.to_series(grid.snap(value).numpy()).iloc[0]
+            raise InputError(f"the values of {field.name!r} are rounder than the one given. The nearest is {nearest}.")
+        if chance <= 0:
+            raise InputError(f"column {field.name!r} never has the value {shown}, or has it in under five records.")
         return chance

@@ -12,7 +12,7 @@ from mmdgen.tables.grids import Grid
 from mmdgen.tables.numbered import NumberedTable
 from mmdgen.tables.relations.equations import Sums
 from mmdgen.tables.relations.finding import find_relations
-from mmdgen.tables.relations.kinds import Formula, Relations
+from mmdgen.tables.relations.kinds import Relations
 
 
 def fit_layout(table: NumberedTable, bins: int) -> Layout:
@@ -23,12 +23,12 @@ def fit_layout(table: NumberedTable, bins: int) -> Layout:
     for place, j in enumerate(order):
         link = _category(table, j) if table.fields[j].levels else _number(table, j, bins, relations.cuts[j])
         if j in equations:
-            link = replace(link, binnings=[*link.binnings, _tie(equations[j], link)], is_anchored=True)
+            link = replace(link, binnings=[*link.binnings, _tie(Anchor(equations[j]), link)], is_anchored=True)
         elif j in table.numbers:
             chosen = choose_anchors(table, sums, j, order[:place])
             most = bins if chosen.is_always else 3 * bins // 8
             remainders = [each for anchor in chosen.of_remainders for each in _remainder(table, j, anchor, most)]
-            binnings = [*link.binnings, *remainders, *(_tie(formula, link) for formula in chosen.ties)]
+            binnings = [*link.binnings, *(_tie(anchor, link) for anchor in chosen.ties), *remainders]
             link = replace(link, binnings=binnings, is_anchored=chosen.is_always and bool(remainders))
         links.append(link)
     return Layout(links, relations)
@@ -78,9 +78,9 @@ def _remainder(table: NumberedTable, j: int, anchor: Anchor, most: int) -> list[
         return []
     grid = Grid(0, 0, 1e-9 * max(np.abs(values).max(), 1e-200)) if anchor.is_ratio else table.grids[j]
     bins = bins_of(values, shares, grid, most, (~np.isnan(remainders)).sum() * table.independence, [])
-    return [replace(bins, anchor=anchor.formula, is_ratio=anchor.is_ratio)]
+    return [replace(bins, anchor=anchor.formula, is_ratio=anchor.is_ratio, weight=anchor.weight)]
 
 
-def _tie(anchor: Formula, link: Link) -> Bins:
+def _tie(anchor: Anchor, link: Link) -> Bins:
     """Return bins that make only the anchor itself. They still tell later columns if a value is below or above it."""
-    return Bins([0.0, 0.0], [0.0, 1.0], [-link.grid.half, link.grid.half], anchor)
+    return Bins([0.0, 0.0], [0.0, 1.0], [-link.grid.half, link.grid.half], anchor.formula, weight=anchor.weight)

@@ -1,6 +1,7 @@
 """`Chain`, the default generator for tables."""
 
 import copy
+import statistics
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _KEPT = 4  # networks, from different steps, among which each column has the one that suits it
 _TRIES = 4  # to make a row that keeps every relation
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _SCORED_AT_ONCE = 4096, 256
 _UNSCORED = 1e4
 _NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
@@ -92,27 +93,10 @@ class Chain(WeightedGenerator):
         return {"layout": fit_layout(NumberedTable.of(data), bins).as_header()}
 
     def notes(self, data: "Dataset") -> list[str]:
-        fields = made_fields(cast(TableSamples, data.samples).fields)
-        relations = self.layout.relations
-        near = [
-            f"{fields[link.column].name} = {anchor.in_words(fields)} + a remainder"
-            for link in self.layout.links
-            if link.is_anchored and not self.layout.rules[link.column].equation and (anchor := link.binnings[1].anchor)
-        ]
-        kinds = [
-            near,
-            *(
-                [each.in_words(fields) for each in kind]
-                for kind in (relations.equations, relations.orders, relations.exclusions)
-            ),
-        ]
-        shown, total = [words for kind in kinds for words in kind[:_NAMED]], sum(map(len, kinds))
-        more = (
-            [f"and {counted(total - len(shown), 'more relation')}, which model.relations lists"]
-            if total > len(shown)
-            else []
-        )
-        return [*(f"relation: {words}" for words in shown), *more]
+        kinds = self.layout.in_words(made_fields(cast(TableSamples, data.samples).fields))
+        shown = [f"relation: {words}" for kind in kinds for words in kind[:_NAMED]]
+        more = sum(map(len, kinds)) - len(shown)
+        return [*shown, f"and {counted(more, 'more relation')}, which model.relations lists"] if more else shown
 
     def check_trainable(self, data: "Dataset") -> None:
         from mmdgen.tables.numbered import NumberedTable
@@ -154,9 +138,9 @@ class Chain(WeightedGenerator):
         return min(batch_size, max(_FEWEST_ROWS, batch_size * _USUAL_COLUMNS // len(self.layout.links)))
 
     @torch.no_grad()
-    def start(self, examples: tuple[Tensor, ...], is_new: bool) -> None:
-        self.kept_scores.fill_(_UNSCORED)
+    def start(self, examples: tuple[Tensor, ...], held_out: tuple[Tensor, ...], is_new: bool) -> None:
         if not is_new:
+            self.kept_scores.copy_(torch.stack([self._scores(held_out, cast(Network, each)) for each in self.kept]))
             return
         particles = examples[0][:_FITTED_ROWS].long()
         scores = self.particles.scores[particles + self.particles.offsets].cpu()
@@ -172,7 +156,7 @@ class Chain(WeightedGenerator):
 
     def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:
         found = []
-        for group, (logits, particles, chances) in zip(self.particles.groups, self._logits(examples)):
+        for group, (logits, particles, chances) in zip(self.particles.groups, self._logits(examples, self.network)):
             weights = logits.softmax(2)
             # A value that lies in several particles is shared among them, by how likely each was to give it.
             shares = (weights.detach().gather(2, particles) + 1e-12) * chances
@@ -180,31 +164,47 @@ class Chain(WeightedGenerator):
             found.append(WeightedProblems(group.ranks, group.binning if group.is_ordered else None, weights, real))
         return found
 
-    @torch.no_grad()
     def scores(self, examples: tuple[Tensor, ...]) -> Tensor:
         """Return each column's log score: the mean of minus the logarithm of its values' probabilities."""
-        parts = ((logits.softmax(2).gather(2, own) * chances).sum(2) for logits, own, chances in self._logits(examples))
-        return torch.cat([-(part + 1e-6).log().mean(1) for part in parts])
+        return self._scores(examples, self.network)
 
     @torch.no_grad()
     def keep(self, running: WeightedGenerator, scores: Tensor) -> None:
-        """Keep the running network in place of the one that the columns would miss least, if that is not itself."""
+        """Keep the running network in place of the one that the columns would miss least, if that is not itself.
+
+        It is kept only for the columns in which it is the best so far. It may know the others by heart, and anyone
+        with the model's file could read that out.
+        """
         assert isinstance(running, Chain)
-        self.network.load_state_dict(running.network.state_dict())
-        offered = torch.cat([self.kept_scores, scores.to(self.kept_scores).nan_to_num(_UNSCORED)[None]])
-        totals = [offered[torch.arange(_KEPT + 1) != i].amin(0).sum() for i in range(_KEPT + 1)]
-        if (dropped := int(torch.stack(totals).argmin())) < _KEPT:
-            self.kept[dropped].load_state_dict(running.network.state_dict())
+        is_best = (scores := scores.to(self.kept_scores)) < self.kept_scores.amin(0)
+        offered = torch.cat([self.kept_scores, scores.where(is_best, _UNSCORED)[None]])
+        totals = [offered[torch.arange(_KEPT + 1) != i].double().amin(0).sum() for i in range(_KEPT + 1)]
+        if is_best.any() and (dropped := int(torch.stack(totals).argmin())) < _KEPT:
+            network = cast(Network, self.kept[dropped])
+            network.load_state_dict(running.network.state_dict())
+            network.forget(self.particles, ~is_best)
             self.kept_scores[dropped] = offered[-1]
         self.sources.copy_(self.kept_scores.argmin(0))
         self._read_sources()
+        self.network.load_state_dict(self.kept[statistics.mode(self._sources)].state_dict())  # for further training
 
-    def _logits(self, examples: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    @torch.no_grad()
+    def _scores(self, examples: tuple[Tensor, ...], network: Network) -> Tensor:
+        totals = []
+        for chunk in zip(*(part.split(_SCORED_AT_ONCE) for part in examples)):
+            parts = (
+                (logits.softmax(2).gather(2, own) * chances).sum(2)
+                for logits, own, chances in self._logits(chunk, network)
+            )
+            totals.append(torch.cat([-(part + 1e-6).log().sum(1) for part in parts]))
+        return torch.stack(totals).sum(0) / len(examples[0])
+
+    def _logits(self, examples: tuple[Tensor, ...], network: Network) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield each group's logits, and the rows' particles and their chances, as ``(columns, n, binnings)``."""
         inputs, chances = examples[0].long().T + self.particles.offsets[:, None], examples[1].T
         means = torch.addmm(self.slopes[:, -1:], self.slopes[:, :-1], self.particles.scores[inputs]).float()
         fit = torch.stack([means, self.spreads[:, None].expand_as(means)], dim=2)
-        for group, logits in zip(self.particles.groups, self.network(self.particles, inputs, fit)):
+        for group, logits in zip(self.particles.groups, network(self.particles, inputs, fit)):
             yield logits, (inputs[group.inputs] - group.firsts).mT, (chances[group.inputs] * group.is_input).mT
 
     def _read_sources(self, *_: Any) -> None:

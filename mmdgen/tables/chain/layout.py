@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.model.codec import require, require_finite
+from mmdgen.tables.fields import Field
 from mmdgen.tables.grids import Grid
 from mmdgen.tables.relations.kinds import Columns, Equation, Exclusion, Formula, Order, Relations
 from mmdgen.vectors.marginals import count_up_to
@@ -27,6 +28,7 @@ class Bins:
         edges: The values between the bins. None lies on the column's grid.
         anchor: If given, all these describe the *remainder*: the column less this formula of earlier columns.
         is_ratio: The remainder is the column divided by its anchor, in rows where that is positive.
+        weight: The share of the prior that these bins get, of what the column's later binnings leave.
     """
 
     values: list[float]
@@ -34,6 +36,7 @@ class Bins:
     edges: list[float]
     anchor: Formula | None = None
     is_ratio: bool = False
+    weight: float = 1.0
 
     @property
     def size(self) -> int:
@@ -202,6 +205,17 @@ class Layout:
             for edges in [link.binnings[0].ends]
         }
 
+    def in_words(self, fields: list[Field]) -> list[list[str]]:
+        """Describe the columns that are a sum and a remainder, the equations, the orders, and the exclusions."""
+        near = [
+            f"{fields[link.column].name} = {anchor.in_words(fields)} + a remainder"
+            for link in self.links
+            if link.is_anchored and not self.rules[link.column].equation and (anchor := link.binnings[1].anchor)
+        ]
+        words, first = self.relations.in_words(fields), len(self.relations.equations)
+        second = first + len(self.relations.orders)
+        return [near, words[:first], words[first:second], words[second:]]
+
     def prepare(self) -> None:
         """Build the cached tensors that sampling needs. `torch.export` could not build them while it traces."""
         _ = self.rules, self.bin_states, [each.allowed for each in self.relations.exclusions]
@@ -227,7 +241,7 @@ class Layout:
             require(link.round_table.shape == shape, "a column's round values do not fit its bins")
             require_finite(cuts=cuts[link.column], steps=[link.grid.step, *link.round_steps])
             for i, bins in enumerate(link.binnings):
-                require_finite(values=bins.values, shares=bins.shares, edges=bins.edges)
+                require_finite(values=bins.values, shares=bins.shares, edges=bins.edges, weight=[bins.weight])
                 require(len(bins.values) == len(bins.shares) > 1 and bool(i) == bool(bins.anchor), "some bins are odd")
                 require(
                     all(self.places[j] < place for j in (bins.anchor.sources if bins.anchor else ())), "it has a circle"

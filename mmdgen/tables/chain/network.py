@@ -41,6 +41,17 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(depth))
         self.shifts = nn.Parameter(torch.zeros(columns, width, 2))
 
+    @torch.no_grad()
+    def forget(self, particles: Particles, columns: Tensor) -> None:
+        """Erase all that makes some columns, marked in the order of their groups. They keep their linear fit."""
+        for weights in (self.heed.movedim(1, 0), self.query, self.gains.movedim(1, 0), self.shifts):
+            weights[columns] = 0
+        for marked, shared, own in zip(
+            columns.split([len(members) for members in particles.members]), self.shared, self.own
+        ):
+            made = slice(own.shape[2] // 2, None)
+            shared[marked, :, made] = own[marked, :, made] = 0
+
     def vectors(self, particles: Particles) -> Vectors:
         parts = zip(particles.groups, self.shared, self.own)
         halves = [torch.baddbmm(g.own_part * own, g.basis, shared).chunk(2, dim=2) for g, shared, own in parts]

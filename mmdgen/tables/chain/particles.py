@@ -13,7 +13,6 @@ _SIZES = (6, 20, 48, 80, 128, 256)  # the largest in each group but the last
 _TENTS = (4, 12)  # how many cover the ranks of a column, at each of two scales
 _FEW_BINS = 8
 _OWN_PART = 0.25  # of an ordered particle's vector, beside what it shares with its neighbours
-_ANCHORED = 0.04  # the share of a column's prior for each remainder or tie
 _STRAY = 0.01  # the share of a column's prior that ignores the linear fit
 _FAR = 30.0  # a normal score that stands for infinity
 
@@ -69,10 +68,13 @@ class Group(nn.Module):
 
 
 def _describe(link: Link) -> dict[str, Tensor]:
-    own, count = link.binnings[0], len(link.binnings)
+    own = link.binnings[0]
     ranks = [_ranks(bins, link.ranks) for bins in link.binnings]
     is_smooth = [not link.ranks and bins.size > _FEW_BINS for bins in link.binnings]
-    parts = [1e-3, 1.0] if link.is_anchored else [1 - _ANCHORED * (count - 1), *[_ANCHORED] * (count - 1)]
+    parts = [
+        bins.weight * math.prod(1 - b.weight for b in link.binnings[i + 1 :]) for i, bins in enumerate(link.binnings)
+    ]
+    parts = [1e-3, 1.0] if link.is_anchored else parts
     shares = [
         functional.pad(bins.below.diff() * part * (1 - link.empty), (0, 1)) for bins, part in zip(link.binnings, parts)
     ]

@@ -79,13 +79,15 @@ def find_exclusions(table: NumberedTable, divided: Relations) -> list[Exclusion]
     found_all = [*pairs.values(), *_of_threes(states[:20_000], sizes, few, pairs, table.independence)]
     # Where a state stands for many numbers, it is only the state that is decided.
     plain = {j for j in used if table.fields[j].levels or len(table.distinct[j][0]) <= _FEW_VALUES}
-    found_all = [replace(each, decided=[j for j in each.decided if j in plain]) for each in found_all]
-
-    def ruled_out(exclusion: Exclusion) -> float:
-        shares = [np.bincount(states[:, j], minlength=sizes[j]) / len(states) for j in exclusion.columns]
-        return float(functools.reduce(np.multiply.outer, shares)[~exclusion.allowed.numpy()].sum())
-
-    return sorted(found_all, key=lambda each: (-len(each.decided), -ruled_out(each)))
+    ranked = []
+    for each in found_all:
+        shares = [np.bincount(states[:, j], minlength=sizes[j]) / len(states) for j in each.columns]
+        ruled_out = functools.reduce(np.multiply.outer, shares) * ~each.allowed.numpy()
+        example = [int(state) for state in np.unravel_index(ruled_out.argmax(), ruled_out.shape)]
+        ranked.append(
+            (replace(each, decided=[j for j in each.decided if j in plain], example=example), ruled_out.sum())
+        )
+    return [each for each, _ in sorted(ranked, key=lambda pair: (-len(pair[0].decided), -pair[1]))]
 
 
 def _members(states: np.ndarray, sizes: list[int]) -> tuple[sparse.csr_array, np.ndarray]:

@@ -103,12 +103,14 @@ class Exclusion:
         shape: How many states each of the ``columns`` has.
         bits: Whether each combination of states is allowed, as packed bits in hexadecimal.
         decided: Those of the ``columns`` whose state follows from the others'.
+        example: The states of the excluded combination that chance would give most often.
     """
 
     columns: list[int]
     shape: list[int]
     bits: str
     decided: list[int] = field(default_factory=list)
+    example: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, columns: list[int], allowed: np.ndarray, decided: list[int]) -> "Exclusion":
@@ -125,14 +127,31 @@ class Exclusion:
         others = tuple(states[other] for other in self.columns if other != column)
         return self.allowed.movedim(self.columns.index(column), -1)[others]
 
-    def in_words(self, fields: list[Field]) -> str:
+    def in_words(self, fields: list[Field], cuts: list[list[float]]) -> str:
         names = {column: str(fields[column].name) for column in self.columns}
         if not self.decided:
-            return f"some values of {' and '.join(names.values())} never meet"
+            states = (_state_in_words(fields[j], cuts[j], state) for j, state in zip(self.columns, self.example))
+            return f"some values of {' and '.join(names.values())} never meet, such as {' and '.join(states)}"
         if len(self.decided) > 1:
             return f"{' and '.join(names.values())} decide each other"
         result = names.pop(self.decided[0])
         return f"{' and '.join(names.values())} decide{'s' * (len(names) == 1)} {result}"
+
+
+def _state_in_words(column: Field, cuts: list[float], state: int) -> str:
+    if column.levels or state > len(cuts):
+        return (
+            repr(column.levels[state])
+            if state < len(column.levels) and column.levels[state] is not None
+            else "an empty cell"
+        )
+    if column.quantity != "number":
+        return "some times"
+    bounds = [
+        *(f"over {cut:.10g}" for cut in cuts[:state][-1:]),
+        *(f"under {cut:.10g}" for cut in cuts[state : state + 1]),
+    ]
+    return f"a number {' but '.join(bounds)}".strip()
 
 
 @dataclass(frozen=True)
@@ -179,5 +198,5 @@ class Relations:
 
     def in_words(self, fields: list[Field]) -> list[str]:
         """Describe the equations, then the orders, and then the exclusions."""
-        everything: list[Equation | Order | Exclusion] = [*self.equations, *self.orders, *self.exclusions]
-        return [relation.in_words(fields) for relation in everything]
+        plain = [*(each.in_words(fields) for each in self.equations), *(each.in_words(fields) for each in self.orders)]
+        return [*plain, *(each.in_words(fields, self.cuts) for each in self.exclusions)]

@@ -57,7 +57,7 @@ def test_a_given_value_of_a_computed_column_keeps_the_relations(of_orders, given
         ({"colour": "red"}, "no column 'colour'"),
         ({"grade": "Z"}, "Its values are: A, B, C"),
         ({"price": 1e6}, "run from"),
-        ({"quantity": 2.5}, "never has the value 2.5"),
+        ({"quantity": 2.5}, "rounder than the one given. The nearest is 2"),
         ({"quantity": "many"}, "cannot be read"),
         ({"quantity": None}, "never empty"),
         ({"quantity": [1, 2]}, "one value"),

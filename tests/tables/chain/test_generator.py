@@ -44,7 +44,9 @@ def curved(count=4000):
 @pytest.mark.parametrize(("steps", "has_learned"), [(400, True), (1, False)])
 def test_training_learns_what_its_start_cannot_hold(steps, has_learned):
     made = mmdgen.train(curved(), steps=steps, progress=False).sample_table(20_000, seed=0)
-    spreads = (made.y - made.x**2).groupby(made.kind).std()
+    errors = (made.y - made.x**2).abs().groupby(made.kind)
+    spreads = errors.quantile(0.6827)  # one standard deviation
+    assert (errors.quantile(0.98) < [0.2, 0.8]).all() == has_learned
     assert (spreads.tolist() == pytest.approx([0.05, 0.2], rel=0.2)) == has_learned
     assert ((made.odd != made.coin ^ (made.x > 0)).mean() == pytest.approx(0.1, abs=0.025)) == has_learned
 
@@ -211,3 +213,10 @@ def test_a_damaged_layout_is_refused():
         safetensors.torch.save_file(weights, "bad.safetensors", {"mmdgen": json.dumps(header)})
         with pytest.raises(InputError, match="does not fit"):
             mmdgen.load("bad.safetensors")
+
+
+def test_further_training_on_the_same_rows_does_not_come_to_copy_them():
+    real = pd.DataFrame(np.random.default_rng(0).standard_normal((250, 5)).round(1))
+    first = mmdgen.train(real, steps=300, out="first", progress=False)
+    made = mmdgen.train(real, init=first, steps=100, progress=False).sample_table(2000, seed=0)
+    assert len(made.merge(real)) < 5

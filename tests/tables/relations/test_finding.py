@@ -26,7 +26,12 @@ def test_each_kind_of_relation_is_found_and_named():
         "grade and points decide each other",
         "some values of country and shipping never meet",
         "price decides band",
-    } <= set(found(orders()))
+    } <= {words.partition(", such as")[0] for words in found(orders())}
+    assert any(
+        words.endswith("never meet, such as 'home' and a number over 11.25 but under 12.75")
+        or words.endswith("such as 'abroad' and a number over -0.75 but under 0.75")
+        for words in found(orders())
+    )
 
 
 @pytest.mark.parametrize(
