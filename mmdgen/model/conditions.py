@@ -144,7 +144,8 @@ class Conditions:
                 raise InputError(f"the condition lacks {', '.join(map(repr, missing[:10]))}. {self._wanted()}")
             given = [(column.name, dict(given)[column.name]) for column in self.columns]
         if len(given) != len(self.columns) or any(len(cells) not in (1, count) for _, cells in given):
-            found = f"{counted(len(given), 'value')} in {counted(max((len(cells) for _, cells in given), default=0), 'row')}"
+            rows = max((len(cells) for _, cells in given), default=0)
+            found = f"{counted(rows, 'row')} of {counted(len(given), 'value')}"
             raise InputError(f"give a condition once or for each of {count} samples, not {found}. {self._wanted()}")
         parts = [
             own.numbers(cells, self._label(j), strict) for j, (own, (_, cells)) in enumerate(zip(self.columns, given))

@@ -58,10 +58,8 @@ class Column:
         if not field and declared in ("number", "integer"):
             series = _as_declared(series, declared)
             self.dtype = self.dtype if self.notation.amount else str(series.dtype)
-        self.series, self.kind = (
-            series,
-            "category" if wanted == "category" or (not wanted and _is_too_fine(series)) else _kind(series),
-        )
+        is_category = wanted == "category" or (not wanted and _is_too_fine(series))
+        self.series, self.kind = series, "category" if is_category else _kind(series)
         self._field, self.empty = field, series.isna().to_numpy()
         self.codes, self.levels = _factorised(series) if self.kind == "category" else (np.empty(0, int), [])
 
@@ -84,9 +82,9 @@ class Column:
         if self.declared == "key":
             return identifiers.Identifier("a key", names_people=True)
         found = self._evident_identifier() if self.declared in (None, "drop", "label") else None
-        return (
-            identifiers.Identifier("dropped", bool(found and found.names_people)) if self.declared == "drop" else found
-        )
+        if self.declared == "drop":  # it may still say whose rows they are
+            return identifiers.Identifier("dropped", bool(found and found.names_people))
+        return found
 
     def _evident_identifier(self) -> identifiers.Identifier | None:
         if _kind(self.series) in ("number", "integer"):

@@ -29,6 +29,7 @@ COMMANDS = {
     "v2/classes": "--data run/classes.zip --out run",  # whose UTF-8 names are not marked as such
     "v3/visits": "--data run/visits.csv --out run",
     "v4/visits": "--data run/visits.csv --out run",
+    "v4/chain": "--data run/orders.csv --out run",
     "v4/classes": "--data run/classes.zip --out run",
 }
 
@@ -74,7 +75,7 @@ def test_a_stored_run_samples_and_resumes_with_all_its_state(name, capsys):
     moved = [
         (after["state_dict"][key] - value).abs().max()
         for key, value in before["state_dict"].items()
-        if key.startswith("generator.")
+        if key.startswith("generator.") and value.numel()
     ]
     assert 0 < max(moved) < 1e-3
     assert after["optimizer_states"][0]["state"][0]["step"] == 4

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from mmdgen.errors import InputError
 from mmdgen.tables.chain.drawing import chances_within
-from mmdgen.tables.chain.generator import Chain, RowsInMaking
+from mmdgen.tables.chain.generator import Chain
 from mmdgen.tables.chain.layout import Layout, Link
+from mmdgen.tables.chain.rows import RowsInMaking
 from mmdgen.tables.fields import Field
 
 _BATCH = 4096

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError, counted, require_positive
 from mmdgen.model.generator import MAX_DEPTH, WeightedGenerator, WeightedProblems
 from mmdgen.regression import fit_ridge
-from mmdgen.tables.chain.drawing import Choice, Location, chances_within, locate
+from mmdgen.tables.chain.drawing import chances_within, locate
 from mmdgen.tables.chain.layout import Layout
-from mmdgen.tables.chain.network import HEADS, Network, Vectors
+from mmdgen.tables.chain.network import HEADS, Network
 from mmdgen.tables.chain.particles import Particles
+from mmdgen.tables.chain.rows import RowsInMaking
 from mmdgen.tables.fields import TableSamples, made_fields
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Chain(WeightedGenerator):
         self.register_buffer("spreads", torch.zeros(columns))  # the logarithm of what that fit leaves
         self.register_buffer("kept_scores", torch.full((_KEPT, columns), _UNSCORED))
         self.register_buffer("sources", torch.zeros(columns, dtype=torch.long))  # each column's kept network
-        self._sources = [0] * columns  # the same, in a form that an exported graph can branch on
+        self.source_list = [0] * columns  # the same, in a form that an exported graph can branch on
         self.register_load_state_dict_post_hook(Chain._read_sources)
 
     @classmethod
@@ -178,7 +179,7 @@ class Chain(WeightedGenerator):
         assert isinstance(running, Chain)
         is_best = (scores := scores.to(self.kept_scores)) < self.kept_scores.amin(0)
         offered = torch.cat([self.kept_scores, scores.where(is_best, _UNSCORED)[None]])
-        totals = [offered[torch.arange(_KEPT + 1) != i].double().amin(0).sum() for i in range(_KEPT + 1)]
+        totals = [offered[torch.arange(_KEPT + 1) != i].cpu().double().amin(0).sum() for i in range(_KEPT + 1)]
         if is_best.any() and (dropped := int(torch.stack(totals).argmin())) < _KEPT:
             network = cast(Network, self.kept[dropped])
             network.load_state_dict(running.network.state_dict())
@@ -186,7 +187,7 @@ class Chain(WeightedGenerator):
             self.kept_scores[dropped] = offered[-1]
         self.sources.copy_(self.kept_scores.argmin(0))
         self._read_sources()
-        self.network.load_state_dict(self.kept[statistics.mode(self._sources)].state_dict())  # for further training
+        self.network.load_state_dict(self.kept[statistics.mode(self.source_list)].state_dict())  # for further training
 
     @torch.no_grad()
     def _scores(self, examples: tuple[Tensor, ...], network: Network) -> Tensor:
@@ -208,7 +209,7 @@ class Chain(WeightedGenerator):
             yield logits, (inputs[group.inputs] - group.firsts).mT, (chances[group.inputs] * group.is_input).mT
 
     def _read_sources(self, *_: Any) -> None:
-        self._sources = self.sources.clamp(0, _KEPT - 1).tolist()
+        self.source_list = self.sources.clamp(0, _KEPT - 1).tolist()
 
     # Sampling
 
@@ -247,55 +248,3 @@ class Chain(WeightedGenerator):
             row.append(value := choice.draw(*row.uniforms()))
             is_broken = is_broken | choice.is_broken(value, row.states[link.column])
         return row.values(), is_broken
-
-
-class RowsInMaking:
-    """Some rows, whose columns are appended one at a time in the chain's order.
-
-    Args:
-        uniforms: ``(n, latent_dim)``, each from 0 to 1.
-    """
-
-    def __init__(self, chain: Chain, uniforms: Tensor) -> None:
-        self.chain, self.layout, self._uniforms = chain, chain.layout, uniforms.T.contiguous()
-        self.columns, self.states = dict[int, Tensor](), dict[int, Tensor]()
-        self._inputs = torch.zeros_like(uniforms[:, :0], dtype=torch.long, device=chain.slopes.device)
-        self._scores = self._inputs.float()
-        self._vectors = dict[int, Vectors]()
-
-    def uniforms(self) -> tuple[Tensor, Tensor]:
-        """Return the two uniform numbers of the next column."""
-        return self._uniforms[2 * len(self.columns)], self._uniforms[2 * len(self.columns) + 1]
-
-    def next_choice(self) -> Choice:
-        """Weigh the particles of the next column."""
-        chain, link, place = (
-            self.chain,
-            self.layout.links[len(self.columns)],
-            self.chain.particles.places[len(self.columns)],
-        )
-        network = chain.kept[source := chain._sources[place.row]]
-        assert isinstance(network, Network)
-        if source not in self._vectors:
-            self._vectors[source] = network.vectors(chain.particles)
-        slopes = chain.slopes[place.row]
-        mean = (self._scores * slopes[: place.inputs.start]).sum(1) + slopes[-1]
-        fit = torch.stack([mean, chain.spreads[place.row].expand_as(mean)], dim=1)
-        logits = network.of_column(chain.particles, self._vectors[source], place, self._inputs, fit)
-        return Choice(link, self.layout, logits.softmax(1)[:, : link.size].cpu(), self.columns, self.states)
-
-    def append(self, value: Tensor) -> Location:
-        """Give the next column its values, and return where they lie."""
-        link, place = self.layout.links[len(self.columns)], self.chain.particles.places[len(self.columns)]
-        self.columns[link.column], self.states[link.column] = value, self.layout.relations.state(link.column, value)
-        location = locate(link, self.layout, self.columns)
-        inputs = (
-            torch.stack(location.particles, dim=1).to(self._inputs.device) + self.chain.particles.offsets[place.inputs]
-        )
-        self._inputs = torch.cat([self._inputs, inputs], dim=1)
-        self._scores = torch.cat([self._scores, self.chain.particles.scores[inputs]], dim=1)
-        return location
-
-    def values(self) -> Tensor:
-        """Return the finished rows ``(n, columns)``, in the table's order."""
-        return torch.stack([self.columns[j] for j in range(len(self.columns))], dim=1)
