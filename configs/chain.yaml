@@ -5,7 +5,7 @@ most_passes: 150
 batch_size: 256
 smallest_class: 8
 lr: 0.005
-weight_decay: 0.5
+weight_decay: 0.2
 warm_up: 30
 hold: 0.33
 ema: 0.98

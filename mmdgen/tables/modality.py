@@ -24,7 +24,7 @@ from mmdgen.vectors.writers import TABLE_FILES, table_writers, write_table
 from mmdgen.writers import PICTURES, Order, Writer
 
 _MOST_CHAINED = 256  # columns. A chain's time grows faster than their number
-_PARTS_OF_A_CHAIN = re.compile(r"generator\.(width|depth|bins)|head\.(kernel.*|smoothing|ridge)")
+_PARTS_OF_A_CHAIN = re.compile(r"generator\.(width|depth|bins|dropout)|head\.(kernel.*|smoothing|ridge)")
 
 
 class Tables(Vectors):

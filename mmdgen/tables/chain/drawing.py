@@ -133,6 +133,10 @@ class Choice:
                 drawn = bins.quantile(low + within * (high - low))
                 drawn = self._rounded(drawn, own, within) if link.round_steps and not i else drawn
             value = torch.where(particle - start == own, bins.value(drawn, anchor) + 0 * within, value)
+        if self.rules.equation and not link.grid.step:  # so that a frequent value comes out to the last bit
+            known = link.binnings[0].share_below.inputs
+            nearest = known[(count_up_to(known, value + link.grid.half / 2) - 1).clamp_min(0)]
+            value = torch.where((nearest - value).abs() < link.grid.half / 2, nearest, value)
         return link.grid.snap(value) + 0.0
 
     def is_broken(self, value: Tensor, state: Tensor) -> Tensor:

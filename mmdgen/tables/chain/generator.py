@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import InputError, counted, require_positive
+from mmdgen.errors import InputError, counted, require_positive, require_share
 from mmdgen.model.generator import MAX_DEPTH, WeightedGenerator, WeightedProblems
 from mmdgen.regression import fit_ridge
 from mmdgen.tables.chain.drawing import chances_within, locate
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _KEPT = 4  # networks, from different steps, among which each column has the one that suits it
 _TRIES = 4  # to make a row that keeps every relation
 _ROWS_AT_ONCE, _SCORED_AT_ONCE = 4096, 256
+_MOST_DROPOUT, _DROPPED_ROWS = 0.2, 2000
 _UNSCORED = 1e4
 _NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
@@ -44,6 +45,7 @@ class Chain(WeightedGenerator):
         width: Units in each hidden layer, a multiple of 4.
         depth: Residual layers.
         bins: About how many bins a column of numbers has.
+        dropout: The share of what a column sees that training hides. By default, a run gives a small table more.
     """
 
     slopes: Tensor
@@ -52,20 +54,29 @@ class Chain(WeightedGenerator):
     sources: Tensor
 
     def __init__(
-        self, layout: dict[str, Any], num_classes: int = 0, width: int = 64, depth: int = 2, bins: int = 64
+        self,
+        layout: dict[str, Any],
+        num_classes: int = 0,
+        width: int = 64,
+        depth: int = 2,
+        bins: int = 64,
+        dropout: float | None = None,
     ) -> None:
         super().__init__()
         require_positive(width=width, depth=depth)
+        require_share(dropout=dropout or 0.0)
         if depth > MAX_DEPTH or width % HEADS:
             raise InputError(f"a chain's depth must be at most {MAX_DEPTH}, and its width a multiple of {HEADS}.")
-        self.init_args = dict(layout=layout, num_classes=num_classes, width=width, depth=depth, bins=bins)
+        self.init_args = dict(
+            layout=layout, num_classes=num_classes, width=width, depth=depth, bins=bins, dropout=dropout
+        )
         with torch.device("cpu"):  # the sizes of the weights depend on these values
             self.layout = Layout.from_header(layout)
             self.layout.prepare()
             self.particles = Particles(self.layout)
         columns, inputs = self.particles.sees.shape
         self.has_label, self.latent_dim = num_classes > 0, 2 * columns
-        self.network = Network(self.particles, width, depth)
+        self.network = Network(self.particles, width, depth, dropout or 0.0)
         self.kept = nn.ModuleList(copy.deepcopy(self.network).requires_grad_(False) for _ in range(_KEPT))
         self.register_buffer("slopes", torch.zeros(columns, inputs + 1))  # of the linear fit; the last is its intercept
         self.register_buffer("spreads", torch.zeros(columns))  # the logarithm of what that fit leaves
@@ -91,7 +102,12 @@ class Chain(WeightedGenerator):
             raise InputError("label_column makes a conditional generator, but conditional is false.")
         if not 4 <= (bins := given.get("bins", 64)) <= 256:
             raise InputError(f"bins must be from 4 to 256, but is {bins}.")
-        return {"layout": fit_layout(NumberedTable.of(data), bins).as_header()}
+        dropout = (
+            min(_MOST_DROPOUT, _DROPPED_ROWS / len(data.partition.train))
+            if given.get("dropout") is None
+            else given["dropout"]
+        )
+        return {"layout": fit_layout(NumberedTable.of(data), bins).as_header(), "dropout": dropout}
 
     def notes(self, data: "Dataset") -> list[str]:
         kinds = self.layout.in_words(made_fields(cast(TableSamples, data.samples).fields))

@@ -26,8 +26,9 @@ class Network(nn.Module):
     The layers correct a linear fit of the column's normal scores, so the network starts as a Gaussian copula.
     """
 
-    def __init__(self, particles: Particles, width: int, depth: int) -> None:
+    def __init__(self, particles: Particles, width: int, depth: int, dropout: float) -> None:
         super().__init__()
+        self.dropout = dropout
         columns, inputs = particles.sees.shape
 
         def vectors(count: int, each: int) -> nn.Parameter:
@@ -68,7 +69,10 @@ class Network(nn.Module):
         vectors, sizes = self.vectors(particles), [len(members) for members in particles.members]
         seen = functional.embedding(inputs, vectors.seen).unflatten(2, (HEADS, -1)).movedim(2, 0)
         mixed = (vectors.mixing @ seen.flatten(2)).unflatten(2, seen.shape[2:])
-        hidden = self._hidden(mixed.movedim(0, 2).flatten(2), slice(None))
+        mixed = mixed.movedim(0, 2).flatten(2)
+        if self.dropout and torch.is_grad_enabled():  # all columns share a row's mask, which is far cheaper to draw
+            mixed = mixed * ((torch.rand_like(mixed[:1]) > self.dropout) / (1 - self.dropout))
+        hidden = self._hidden(mixed, slice(None))
         parts = zip(particles.groups, hidden.split(sizes), vectors.made, self.shifts.split(sizes), fit.split(sizes))
         return [_logits(group, slice(None), *tensors) for group, *tensors in parts]
 

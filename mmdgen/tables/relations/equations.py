@@ -1,6 +1,7 @@
-"""Finding the columns that are sums, multiples, products or quotients of others."""
+"""Finding the columns that are sums, multiples, products, quotients or logarithms of others."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,7 +29,9 @@ def find_equations(table: NumberedTable) -> list[Equation]:
         if column in found:
             continue
         sources = [j for j in table.numbers if not depends_on(j, column)]
-        formulas = itertools.chain(sums.exact(column, sources), products_near(table, column, sources, 0.1))
+        formulas = itertools.chain(
+            sums.exact(column, sources), products_near(table, column, sources, 0.1), _logarithms(table, column, sources)
+        )
         equations = (Equation(column, formula, table.grids[column]) for formula in formulas)
         if first := next((each for each in equations if _holds(each, table)), None):
             free = (
@@ -123,6 +126,18 @@ def products_near(table: NumberedTable, column: int, sources: list[int], spread:
                         yield Formula([sources[i], sources[j]], [1.0, sign], constant, is_product=True)
 
 
+def _logarithms(table: NumberedTable, column: int, sources: list[int]) -> Iterator[Formula]:
+    """Yield the logarithms of other columns, or of 1 more than those, that match a column in its first rows."""
+    values, tolerance = table.values[:_SCREENED_ROWS], 2 * table.grids[column].half + 1e-5
+    for base, shift in (
+        itertools.product((math.e, 10, 2), (0.0, 1.0)) if len(table.distinct[column][0]) >= _MANY_VALUES else ()
+    ):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gaps = np.abs(np.log(values[:, sources] + shift) / math.log(base) - values[:, [column]])
+        for i in np.flatnonzero(((gaps > tolerance).sum(0) <= 1) & (gaps <= tolerance).any(0)):
+            yield Formula([sources[i]], [1 / math.log(base)], shift, is_logarithm=True)
+
+
 def _holds(equation: Equation, table: NumberedTable) -> bool:
     """Return whether an equation holds, and not merely because its column nearly always has one value."""
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -141,7 +156,7 @@ def _rearranged(equation: Equation, table: NumberedTable) -> Iterator[Equation]:
     formula = equation.formula
     terms = dict(zip(formula.sources, formula.factors)) | {equation.column: -1.0}
     for source, factor in zip(formula.sources, formula.factors):
-        if abs(factor) == 1:
+        if abs(factor) == 1 and not formula.is_logarithm:
             others = {j: -f * factor for j, f in terms.items() if j != source}
             constant = formula.constant**-factor if formula.is_product else -factor * formula.constant + 0.0
             solved = Formula(list(others), list(others.values()), constant, formula.is_product)

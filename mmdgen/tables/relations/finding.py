@@ -30,7 +30,9 @@ def _find_orders(table: NumberedTable, equations: list[Equation]) -> list[Order]
     parts_of_totals = {
         (part, each.column)
         for each in equations
-        if not each.formula.is_product and each.formula.constant >= 0 and min(each.formula.factors) >= 1
+        if not (each.formula.is_product or each.formula.is_logarithm)
+        and each.formula.constant >= 0
+        and min(each.formula.factors) >= 1
         if all(table.distinct[j][0][0] >= 0 for j in each.formula.sources)
         for part in each.formula.sources
     }

@@ -26,19 +26,29 @@ EVIDENCE = 10
 
 @dataclass(frozen=True)
 class Formula:
-    """``constant + Σ factor · source``; or if ``is_product``, ``constant · Π source ** factor``, with factors of ±1."""
+    """``constant + Σ factor · source``; or if ``is_product``, ``constant · Π source ** factor``, with factors of ±1.
+
+    If ``is_logarithm``, it is ``factor · log(source + constant)`` of one source.
+    """
 
     sources: list[int]
     factors: list[float]
     constant: float = 0.0
     is_product: bool = False
+    is_logarithm: bool = False
 
     def __call__(self, columns: Columns) -> Any:
-        result = self._without(None, columns)
-        return result + 0 * result  # a quotient by 0 has no value
+        if self.is_logarithm:
+            inner = columns[self.sources[0]] + self.constant
+            result = self.factors[0] * (inner.log() if isinstance(inner, Tensor) else np.log(inner))
+        else:
+            result = self._without(None, columns)
+        return result + 0 * result  # infinity becomes NaN
 
     def solved_for(self, source: int, result: Tensor, columns: Columns) -> Tensor:
         """Return the value of one source at which the formula gives ``result``, or NaN if there is none."""
+        if self.is_logarithm:
+            return (result / self.factors[0]).exp() - self.constant
         factor, rest = self.factors[self.sources.index(source)], self._without(source, columns)
         value = (result / rest) ** factor if self.is_product else (result - rest) / factor
         return value + 0 * value
@@ -53,6 +63,9 @@ class Formula:
         return result
 
     def in_words(self, fields: list[Field]) -> str:
+        if self.is_logarithm:
+            base = "" if self.factors == [1] else round(math.exp(1 / self.factors[0]))
+            return f"log{base}({'1 + ' * bool(self.constant)}{fields[self.sources[0]].name})"
         terms = sorted(zip(self.factors, self.sources), key=lambda term: (term[0] < 0, term[1]))
         if self.is_product:
             words = "".join(f" {'*' if factor > 0 else '/'} {fields[source].name}" for factor, source in terms)

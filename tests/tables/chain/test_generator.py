@@ -124,8 +124,9 @@ def test_a_stopped_run_resumes_to_the_same_model():
 
 def test_two_ranks_train_a_chain_as_one_process_does():
     shop().to_csv("t.csv", index=False)
-    process = commands.start("--data", "t.csv", "--steps", 12, "--out", "two", "--trainer.devices", 2)
-    assert commands.train("--data", "t.csv", "--steps", 12, "--out", "one") == 0
+    same = "--generator.dropout", 0  # which each rank draws for itself
+    process = commands.start("--data", "t.csv", "--steps", 12, "--out", "two", *same, "--trainer.devices", 2)
+    assert commands.train("--data", "t.csv", "--steps", 12, "--out", "one", *same) == 0
     assert process.wait(120) == 0, process.stdout.read()
     one, two = (mmdgen.load(name).generator.state_dict() for name in ("one", "two"))
     assert one["network.shifts"].abs().max() > 0.005
@@ -220,3 +221,11 @@ def test_further_training_on_the_same_rows_does_not_come_to_copy_them():
     first = mmdgen.train(real, steps=300, out="first", progress=False)
     made = mmdgen.train(real, init=first, steps=100, progress=False).sample_table(2000, seed=0)
     assert len(made.merge(real)) < 5
+
+
+def test_a_computed_value_that_is_frequent_comes_out_to_the_last_bit():
+    wage = np.random.default_rng(0).choice(np.geomspace(20, 300, 30), 900)
+    real = pd.DataFrame({"logged": np.log(wage) * (1 + 2e-15), "wage": wage})
+    model = mmdgen.train(real, **QUICK)
+    assert model.relations[0] == "logged = log(wage)"
+    assert set(model.sample_table(2000, seed=0).logged) == set(real.logged)

@@ -38,6 +38,8 @@ def test_each_kind_of_relation_is_found_and_named():
     ("formula", "words"),
     [
         (lambda t: (1.8 * t.a + 32).round(1), "x = 1.8 * a + 32"),
+        (lambda t: np.log(t.c), "x = log(c)"),
+        (lambda t: np.log10(1 + t.a).round(3), "x = log10(1 + a)"),
         (lambda t: t.a - t.b, "x = a - b"),
         (lambda t: (100 * t.a / t.b).round(3), "x = 100 * a / b"),
         (lambda t: (t.a + t.b + t.c).mask(t.index % 3 == 0), "x = a + b + c"),
