@@ -128,6 +128,9 @@ class WeightedGenerator(Generator, abc.ABC):
     def keep(self, running: "WeightedGenerator", scores: Tensor) -> None:
         """From now on, sample with the weights of ``running`` those parts whose held-out ``scores`` are its best."""
 
+    def finish(self, examples: tuple[Tensor, ...]) -> None:
+        """Make any last adjustment to the kept weights, from some training examples, after a run's last step."""
+
     def rows_a_step(self, batch_size: int) -> int:
         """Return how many examples a step takes."""
         return batch_size

@@ -30,7 +30,7 @@ from mmdgen.training.real_batches import RealBatches, first_batch
 from mmdgen.training.selection import Selection
 from mmdgen.training.step import Clock, Parts, Step, make_step
 
-_MATCHED_CONDITIONS = 200_000
+_MATCHED_CONDITIONS, _FINISHING_ROWS = 200_000, 40_000
 
 
 class FlowModule(lightning.LightningModule):
@@ -237,6 +237,8 @@ class FlowModule(lightning.LightningModule):
         if self.real.weighted:
             running, exported = cast(WeightedGenerator, selection.running), cast(WeightedGenerator, self.ema_generator)
             exported.keep(running, self._ranks.from_first(running.scores(self.real.weighted.held_out).cpu()))
+            if step == self._clock.total:
+                exported.finish(tuple(part[:_FINISHING_ROWS] for part in self.real.weighted.training))
             return
         loss = self._current_step.conditional
         assert loss is not None

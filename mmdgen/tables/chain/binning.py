@@ -7,7 +7,7 @@ from mmdgen.tables.chain.layout import Bins
 from mmdgen.tables.grids import Grid
 
 _RECORDS_A_BIN = 10
-_MOST_ROUND_STEPS = 2
+_MOST_ROUND_STEPS, _LEAST_GAIN = 2, 10
 _TIME_STEPS = [60.0, 300.0, 900.0, 1800.0, 3600.0, 86400.0]
 
 
@@ -58,7 +58,7 @@ def roundness(rare: np.ndarray, records: np.ndarray, bins: Bins, grid: Grid, is_
     on = {step: _is_on(rare, step) for step in candidates}
     steps: list[float] = []
     while len(steps) < _MOST_ROUND_STEPS and (gains := {step: _gain(step, steps, on, finest, records) for step in on}):
-        if gains[best := max(gains, key=gains.__getitem__)] < 20:
+        if gains[best := max(gains, key=gains.__getitem__)] < _LEAST_GAIN:
             break
         steps = sorted([*steps, best], reverse=True)
     if not steps:

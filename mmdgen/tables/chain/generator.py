@@ -25,6 +25,7 @@ _KEPT = 4  # networks, from different steps, among which each column has the one
 _TRIES = 4  # to make a row that keeps every relation
 _ROWS_AT_ONCE, _SCORED_AT_ONCE = 4096, 256
 _MOST_DROPOUT, _DROPPED_ROWS = 0.2, 2000
+_CHEAP_ROWS, _MOST_PASSES = 24_000, 4
 _UNSCORED = 1e4
 _NAMED = 6  # relations of each kind, at the start of a run
 _FITTED_ROWS, _FITTED_INPUTS = 5000, 64
@@ -172,8 +173,26 @@ class Chain(WeightedGenerator):
             self.spreads[place.row] = residuals.std().clamp(0.01, 1).log().item()
 
     def problems(self, examples: tuple[Tensor, ...]) -> list[WeightedProblems]:
+        return self._problems(examples, self.network)
+
+    @torch.no_grad()
+    def finish(self, examples: tuple[Tensor, ...]) -> None:
+        """Shift each particle's logit until its mean weight is its share of the rows. Steps leave that a little off."""
+        passes = min(_MOST_PASSES, max(1, _CHEAP_ROWS // len(examples[0])))
+        for source in sorted(set(self.source_list)) * passes:
+            network = cast(Network, self.kept[source])
+            chunks = zip(*(part.split(_SCORED_AT_ONCE) for part in examples))
+            counts = [
+                [torch.stack([p.real.sum(1), p.weights.sum(1)]) for p in self._problems(c, network)] for c in chunks
+            ]
+            uses = (self.sources == source).split([len(members) for members in self.particles.members])
+            for bias, is_used, parts in zip(network.biases, uses, zip(*counts)):
+                real, made = torch.stack(parts).sum(0) + 1
+                bias += (real / made).log()[:, None] * is_used[:, None, None]
+
+    def _problems(self, examples: tuple[Tensor, ...], network: Network) -> list[WeightedProblems]:
         found = []
-        for group, (logits, particles, chances) in zip(self.particles.groups, self._logits(examples, self.network)):
+        for group, (logits, particles, chances) in zip(self.particles.groups, self._logits(examples, network)):
             weights = logits.softmax(2)
             # A value that lies in several particles is shared among them, by how likely each was to give it.
             shares = (weights.detach().gather(2, particles) + 1e-12) * chances

@@ -36,6 +36,7 @@ class Network(nn.Module):
 
         self.shared = nn.ParameterList(vectors(len(g.basis), g.basis.shape[2]) for g in particles.groups)
         self.own = nn.ParameterList(vectors(len(g.basis), g.basis.shape[1]) for g in particles.groups)
+        self.biases = nn.ParameterList(nn.Parameter(torch.zeros(g.closed.shape)) for g in particles.groups)
         self.heed = nn.Parameter(torch.zeros(HEADS, columns, inputs))
         self.query = nn.Parameter(torch.empty(columns, 1, width).normal_(0, 0.3))
         self.gains = nn.Parameter(torch.zeros(depth + 1, columns, 1, width))
@@ -47,11 +48,10 @@ class Network(nn.Module):
         """Erase all that makes some columns, marked in the order of their groups. They keep their linear fit."""
         for weights in (self.heed.movedim(1, 0), self.query, self.gains.movedim(1, 0), self.shifts):
             weights[columns] = 0
-        for marked, shared, own in zip(
-            columns.split([len(members) for members in particles.members]), self.shared, self.own
-        ):
+        by_group = columns.split([len(members) for members in particles.members])
+        for marked, shared, own, bias in zip(by_group, self.shared, self.own, self.biases):
             made = slice(own.shape[2] // 2, None)
-            shared[marked, :, made] = own[marked, :, made] = 0
+            shared[marked, :, made] = own[marked, :, made] = bias[marked] = 0
 
     def vectors(self, particles: Particles) -> Vectors:
         parts = zip(particles.groups, self.shared, self.own)
@@ -73,7 +73,9 @@ class Network(nn.Module):
         if self.dropout and torch.is_grad_enabled():  # all columns share a row's mask, which is far cheaper to draw
             mixed = mixed * ((torch.rand_like(mixed[:1]) > self.dropout) / (1 - self.dropout))
         hidden = self._hidden(mixed, slice(None))
-        parts = zip(particles.groups, hidden.split(sizes), vectors.made, self.shifts.split(sizes), fit.split(sizes))
+        parts = zip(
+            particles.groups, hidden.split(sizes), vectors.made, self.biases, self.shifts.split(sizes), fit.split(sizes)
+        )
         return [_logits(group, slice(None), *tensors) for group, *tensors in parts]
 
     def of_column(self, particles: Particles, vectors: Vectors, place: Place, inputs: Tensor, fit: Tensor) -> Tensor:
@@ -88,10 +90,9 @@ class Network(nn.Module):
             mixed = functional.embedding(inputs, seen).sum(1)[None]
         else:
             mixed = functional.embedding_bag(inputs, seen, mode="sum")[None]
-        made, hidden = vectors.made[place.group][member], self._hidden(mixed, row)
-        return _logits(particles.groups[place.group], member, hidden, made, self.shifts[row], fit[None])[0].expand(
-            fit.shape[0], -1
-        )
+        own = vectors.made[place.group][member], self.biases[place.group][member], self.shifts[row]
+        logits = _logits(particles.groups[place.group], member, self._hidden(mixed, row), *own, fit[None])
+        return logits[0].expand(fit.shape[0], -1)
 
     def _hidden(self, mixed: Tensor, rows: slice) -> Tensor:
         x, gains = mixed + self.query[rows], (1 + self.gains[:, rows]).unbind()
@@ -101,8 +102,10 @@ class Network(nn.Module):
         return functional.layer_norm(x, x.shape[-1:]) * (gains[-1] / 2)
 
 
-def _logits(group: Group, members: slice, hidden: Tensor, made: Tensor, shifts: Tensor, fit: Tensor) -> Tensor:
-    logits, prior = torch.baddbmm(group.closed[members], hidden, made).float(), group.prior[members]
+def _logits(
+    group: Group, members: slice, hidden: Tensor, made: Tensor, bias: Tensor, shifts: Tensor, fit: Tensor
+) -> Tensor:
+    logits, prior = torch.baddbmm(group.closed[members] + bias, hidden, made).float(), group.prior[members]
     if not group.is_ordered:
         return logits + prior.log()
     mean, log_spread = (fit + 0.1 * (hidden @ shifts)).chunk(2, dim=2)

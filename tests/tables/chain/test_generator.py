@@ -229,3 +229,11 @@ def test_a_computed_value_that_is_frequent_comes_out_to_the_last_bit():
     model = mmdgen.train(real, **QUICK)
     assert model.relations[0] == "logged = log(wage)"
     assert set(model.sample_table(2000, seed=0).logged) == set(real.logged)
+
+
+def test_each_level_keeps_its_share_whichever_step_its_column_is_from():
+    real = pd.DataFrame(np.random.default_rng(0).choice(list("abc"), (2000, 6), p=[0.5, 0.3, 0.2]))
+    made = mmdgen.train(real, steps=40, lr=0.05, batch_size=16, progress=False).sample_table(50_000, seed=0)
+    np.testing.assert_allclose(
+        *(table.apply(pd.Series.value_counts, normalize=True).sort_index() for table in (made, real)), atol=0.013
+    )

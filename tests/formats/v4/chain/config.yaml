@@ -25,7 +25,7 @@ lr: 0.001
 ema: 0.98
 terms: null
 muon: null
-weight_decay: 0.5
+weight_decay: 0.2
 warm_up: 30
 hold: 0.33
 paired: 0.0
@@ -76,3 +76,4 @@ generator:
     width: 4
     depth: 1
     bins: 6
+    dropout: null
