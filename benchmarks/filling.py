@@ -12,6 +12,8 @@ which the values are merely written.
 """
 
 import argparse
+import functools
+import itertools
 import time
 from pathlib import Path
 
@@ -41,42 +43,36 @@ def score(draws: np.ndarray, truth: np.ndarray, holes: np.ndarray, train: pd.Dat
     return f"{np.mean(found[True]):.3f} | {np.mean(found[False]):.3f}"
 
 
-def imputed(imputer: IterativeImputer, train: pd.DataFrame, rows: pd.DataFrame, draws: int) -> np.ndarray:
-    """The imputer sees categories as one-hot columns, of which the largest wins."""
+def imputed(train: pd.DataFrame, rows: pd.DataFrame, with_trees: bool, one_hot: bool) -> np.ndarray:
+    """A category is its level's number, or with ``one_hot`` a column for each level but the first."""
+    counts = [0 if is_number(column) else column.nunique() for _, column in train.items()]
 
-    def one_hot(frame: pd.DataFrame) -> list[np.ndarray]:
-        return [
-            column[:, None]
-            if is_number(train[name])
-            else np.where(np.isnan(column)[:, None], np.nan, column[:, None] == np.arange(train[name].nunique()))
-            for name, column in zip(train, as_numbers(frame, train).T)
-        ]
+    def coded(frame: pd.DataFrame) -> list[np.ndarray]:
+        columns = zip(as_numbers(frame, train).T[:, :, None], counts)
+        return [(x == np.arange(1, k)) + 0 * x if k and one_hot else x for x, k in columns]
 
-    parts = one_hot(train)
-    ends, known = np.cumsum([part.shape[1] for part in parts])[:-1], np.hstack(one_hot(rows))
-    imputer.fit(np.hstack(parts))
-    filled = (zip(train, np.split(imputer.transform(known), ends, axis=1)) for _ in range(draws))
-    return np.array(
-        [np.stack([x[:, 0] if is_number(train[name]) else x.argmax(1) for name, x in each], 1) for each in filled]
-    )
+    def decoded(x: np.ndarray, count: int) -> np.ndarray:
+        if count and one_hot:
+            return np.hstack([1 - x.sum(1, keepdims=True), x]).argmax(1)
+        return x[:, 0].round() if count else x[:, 0]
+
+    real, known = np.hstack(parts := coded(train))[:10_000], np.hstack(coded(rows))
+    trees = ExtraTreesRegressor(10, min_samples_leaf=5, max_features=0.5, random_state=0) if with_trees else None
+    bounds = {"min_value": real.min(0) - 1e-6, "max_value": real.max(0) + 1e-6}
+    imputer = IterativeImputer(trees, sample_posterior=not with_trees, max_iter=3, random_state=0, **bounds).fit(real)
+    ends = np.cumsum([part.shape[1] for part in parts])[:-1]
+    draws = (np.split(imputer.transform(known), ends, axis=1) for _ in range(1 if with_trees else DRAWS))
+    return np.array([np.stack(list(map(decoded, each, counts)), axis=1) for each in draws])
 
 
 def filling_rows(name: str, model, train: pd.DataFrame, test: pd.DataFrame) -> None:
     test = test[:1000]
     holes = np.random.default_rng(0).random(test.shape) < 0.1
-    rows, trees = (
-        test.astype({name: object for name in test if not is_number(test[name])}).mask(holes),
-        ExtraTreesRegressor(10, min_samples_leaf=5, max_features=0.5),
-    )
-    ways = {
-        "mmdgen": lambda: np.array([as_numbers(model.fill(rows, seed=i), train) for i in range(DRAWS)]),
-        "IterativeImputer, posterior": lambda: imputed(
-            IterativeImputer(sample_posterior=True, max_iter=3, random_state=0), train[:10_000], rows, DRAWS
-        ),
-        "IterativeImputer, trees": lambda: imputed(
-            IterativeImputer(trees, max_iter=2, random_state=0), train[:10_000], rows, 1
-        ),
-    }
+    rows = test.astype({name: object for name in test if not is_number(test[name])}).mask(holes)
+    ways = {"mmdgen": lambda: np.array([as_numbers(model.fill(rows, seed=i), train) for i in range(DRAWS)])}
+    for with_trees, one_hot in itertools.product((False, True), repeat=2):
+        way = f"IterativeImputer, {'trees' if with_trees else 'posterior'}{', one-hot' * one_hot}"
+        ways[way] = functools.partial(imputed, train, rows, with_trees, one_hot)
     for way, draw in ways.items():
         start, draws = time.process_time(), draw()
         seconds, found = time.process_time() - start, score(draws, as_numbers(test, train), holes, train)
