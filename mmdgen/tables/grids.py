@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mmdgen.vectors.marginals import Marginal
 
 
@@ -34,3 +36,11 @@ class Grid:
         """Round a float64 tensor or array to the grid."""
         ten = 10.0**self.decimals
         return (values * ten / self.step).round() * self.step / ten if self.step else values
+
+    def below(self, values: np.ndarray) -> np.ndarray:
+        """Return the edge just below each value, even one so large that `half` would not change it."""
+        return np.minimum(values - self.half, np.nextafter(values, -np.inf))
+
+    def above(self, values: np.ndarray) -> np.ndarray:
+        """Return the edge just above each value."""
+        return -self.below(-values)

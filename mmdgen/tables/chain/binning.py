@@ -28,7 +28,7 @@ def bins_of(values: np.ndarray, shares: np.ndarray, grid: Grid, most: int, recor
     inner = np.interp(np.concatenate([np.arange(1, count) / count, tails, 1 - tails]) * light[-1], light, values)
     heavy = values[:-1][is_heavy]
     wanted = np.concatenate(
-        [grid.snap(np.append(inner[: len(inner) * (count > 1)], heavy)) - grid.half, grid.snap(heavy) + grid.half]
+        [grid.below(grid.snap(np.append(inner[: len(inner) * (count > 1)], heavy))), grid.above(grid.snap(heavy))]
     )
 
     required = np.array(cuts)

@@ -25,7 +25,7 @@ def find_cuts(table: NumberedTable) -> list[list[float]]:
     for j in table.numbers:
         (values, counts), grid = table.distinct[j], table.grids[j]
         own = values[table.shared_values(j) & ((len(values) <= _FEW_VALUES) | (counts >= _FREQUENT * counts.sum()))]
-        cuts[j] = np.concatenate([own - grid.half, own + grid.half])
+        cuts[j] = np.concatenate([grid.below(own), grid.above(own)])
     spread = [j for j in table.numbers if len(table.distinct[j][0]) > _FEW_VALUES]
     for i, (levels, _) in enumerate(table.distinct):
         if spread and 1 < len(levels) <= _FEW_LEVELS:

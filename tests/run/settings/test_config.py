@@ -27,6 +27,9 @@ def test_a_config_as_people_type_it(encoding, capsys):
 def test_every_preset_resolves_to_an_mmd_head_with_noise(preset, capsys):
     assert commands.mmdgen("train", "--config", preset, "--dry-run") == 0
     resolved = yaml.safe_load(capsys.readouterr().out)
+    if preset == "chain":  # whose particles stay in place
+        assert (resolved["head"]["class_path"], resolved["noise"]) == ("mmdgen.heads.Discrete", 0)
+        return
     assert resolved["head"]["class_path"] == "mmdgen.heads.Exact"
     assert resolved["noise"]["init_args"]["beta"] > 0
 

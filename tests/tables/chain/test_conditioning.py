@@ -24,7 +24,7 @@ def patients(count, seed):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return mmdgen.train(patients(10_000, 0), steps=300, out=tmp_path_factory.mktemp("run"), progress=False)
+    return mmdgen.train(patients(10_000, 0), steps=600, out=tmp_path_factory.mktemp("run"), progress=False)
 
 
 @pytest.fixture(scope="module")

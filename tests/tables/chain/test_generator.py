@@ -128,8 +128,10 @@ def test_two_ranks_train_a_chain_as_one_process_does():
     process = commands.start("--data", "t.csv", "--steps", 12, "--out", "two", *same, "--trainer.devices", 2)
     assert commands.train("--data", "t.csv", "--steps", 12, "--out", "one", *same) == 0
     assert process.wait(120) == 0, process.stdout.read()
-    one, two = (mmdgen.load(name).generator.state_dict() for name in ("one", "two"))
-    assert one["network.shifts"].abs().max() > 0.005
+    one, two = (
+        {k: v for k, v in commands.state(Path(name)).items() if k.startswith("generator.")} for name in ("one", "two")
+    )
+    assert one["generator.network.shifts"].abs().max() > 0.005
     torch.testing.assert_close(one, two, atol=1e-3, rtol=1e-3)
 
 
@@ -225,7 +227,9 @@ def test_further_training_on_the_same_rows_does_not_come_to_copy_them():
 
 def test_a_computed_value_that_is_frequent_comes_out_to_the_last_bit():
     wage = np.random.default_rng(0).choice(np.geomspace(20, 300, 30), 900)
-    real = pd.DataFrame({"logged": np.log(wage) * (1 + 2e-15), "wage": wage})
+    real = pd.DataFrame(
+        {"logged": np.log(wage) * (1 + 2e-15), "wage": wage, "other": np.random.default_rng(1).random(900)}
+    )
     model = mmdgen.train(real, **QUICK)
     assert model.relations[0] == "logged = log(wage)"
     assert set(model.sample_table(2000, seed=0).logged) == set(real.logged)
