@@ -158,7 +158,7 @@ def _chances(values: np.ndarray, half: float | np.ndarray) -> np.ndarray:
     ordered = np.sort(values[~np.isnan(values)])
     if (count := len(ordered)) < EVIDENCE:
         return np.zeros(len(values))
-    first, end = ordered.searchsorted(values - half), ordered.searchsorted(values + half)
+    first, end = ordered.searchsorted(values - half), ordered.searchsorted(values + half, "right")
     reach = math.isqrt(count) // 2 + 1
     low, high = (first - reach).clip(0, count - 1), (end + reach).clip(0, count - 1)
     spaced = (high - low) / count / ((ordered[high] - ordered[low]) / (2 * half) + 1)
