@@ -57,7 +57,8 @@ class RowCopyFinder(CopyFinder):
         share = met[among].sum() / max(1, among.sum())
         # Evenly spaced rows never match each other, and yet a fresh one might: in few dimensions, or on a full grid.
         share = max(share, (NEIGHBOUR + 1) * criterion.ratio**self._dim, self._repeats.filled)
-        return min(1.0, share + max(0, share * (1 - share)) / 2 + 3 * math.sqrt(share / count) + 3 / count)
+        error = math.sqrt((share + 0.25 / count) / count)  # not 0 even if no real row met it
+        return min(1.0, share + max(0, share * (1 - share)) / 2 + 3 * error + 3 / count)
 
     @functools.cached_property
     def _repeats(self) -> "_Repeats":
