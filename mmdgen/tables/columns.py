@@ -46,7 +46,11 @@ class Column:
         as_it_is: bool = False,
     ) -> None:
         wanted = field.kind if field else "category" if declared == "label" else declared
-        self.declared, self.dtype, self.notation = "key" if wanted == "key" else declared, str(series.dtype), Notation()
+        self.declared, self.dtype, self.notation = (
+            "key" if wanted == "key" else declared,
+            _dtype_name(series),
+            Notation(),
+        )
         self.name = tuple(map(_plain, series.name)) if isinstance(series.name, tuple) else _plain(series.name)
         if wanted not in ("category", "key", "drop") and not as_it_is:
             try:
@@ -57,7 +61,7 @@ class Column:
             self.notation = with_unit(series, self.notation)
         if not field and declared in ("number", "integer"):
             series = _as_declared(series, declared)
-            self.dtype = self.dtype if self.notation.amount else str(series.dtype)
+            self.dtype = self.dtype if self.notation.amount else _dtype_name(series)
         is_category = wanted == "category" or (not wanted and _is_too_fine(series))
         self.series, self.kind = series, "category" if is_category else _kind(series)
         self._field, self.empty = field, series.isna().to_numpy()
@@ -131,7 +135,7 @@ class Column:
         if self.kind != "category":
             is_spelled = self.notation.pattern or self.notation.amount
             dtype = (
-                self.dtype if is_spelled and self.dtype != "category" else "str" if is_spelled else str(series.dtype)
+                self.dtype if is_spelled and self.dtype != "category" else "str" if is_spelled else _dtype_name(series)
             )
             return Field(
                 self.name, self.kind, dtype, notation=replace(self.notation, exact=self._large_integers(records))
@@ -149,7 +153,9 @@ class Column:
         # An empty cell is no value, but a class of them needs its records like any other.
         if privacy.may_hold(self.empty - 1, records, 1)[0] if is_label else self.empty.any():
             levels.append(None)
-        return Field(self.name, "category", str(series.dtype), levels, is_categorical and series.cat.ordered, is_label)
+        return Field(
+            self.name, "category", _dtype_name(series), levels, is_categorical and series.cat.ordered, is_label
+        )
 
     def _large_integers(self, records: np.ndarray) -> list[int]:
         if self.kind != "integer" or not (is_large := np.abs(self.numbers) >= 2**53).any():
@@ -203,6 +209,11 @@ def digest(columns: list[Column]) -> str:
         found.update(ascii((str(column.name), column.levels)).encode())
         found.update(column.empty.tobytes() + (column.numbers[~column.empty] + 0.0).tobytes())
     return found.hexdigest()
+
+
+def _dtype_name(series: pd.Series) -> str:
+    name = str(series.dtype)
+    return f"string[{series.dtype.storage}]" if name == "string" else name
 
 
 def _as_declared(series: pd.Series, kind: str) -> pd.Series:
