@@ -27,6 +27,8 @@ def write_samples(model: Model, target: str, n: int, overwrite: bool = False, **
         options: The keyword arguments of `Model.sample`.
     """
     out, modality, order = Path(target).expanduser(), model.domain.modality, Order(model, n, options, overwrite)
+    # Refuse a wrong option before anything is written. Given values are checked by the model that takes them.
+    model.inputs(n, **{name: value for name, value in options.items() if name != "given"})
     writers, ending = modality.writers(model), out.suffix.lower()
     ending = FOLDER if target.endswith(("/", os.sep)) or out.is_dir() or not ending else ending
     if ending not in writers:

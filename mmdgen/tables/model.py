@@ -71,8 +71,6 @@ class TableModel(Model):
     ) -> Iterator["pd.DataFrame"]:
         """Yield the rows of `sample_table` a part at a time, with any index among the columns."""
         seed = int(torch.randint(2**62, ())) if seed is None else seed
-        if label is not None and not self.domain.classes:
-            raise InputError("this model has no label column. To fix a column's value, give --given COLUMN=VALUE.")
         inputs = self.inputs(n, seed, label, truncation, condition)
         parts = self._given(n, seed, label, truncation, given) if given else map(self._numbers, self._joined(inputs))
         first, pending = 0, list[Tensor]()
@@ -110,6 +108,13 @@ class TableModel(Model):
     def outputs(self, latents: Tensor, label: Label = None, condition: Tensor | None = None) -> Tensor:
         made = super().outputs(latents, label, condition)
         return self.domain.codec.encode_batch(made).to(latents.device) if isinstance(self.generator, Chain) else made
+
+    def inputs(
+        self, n: int, seed: int | None = None, label: Label = None, truncation: float = 1.0, condition: Any = None
+    ) -> Iterator[Inputs]:
+        if label is not None and not self.domain.classes:
+            raise InputError("this model has no label column. To fix a column's value, give --given COLUMN=VALUE.")
+        return super().inputs(n, seed, label, truncation, condition)
 
     def stream(self, n: int, *args: Any, **options: Any) -> Iterator[Tensor]:
         return (self.decode(*inputs) for inputs in self._joined(self.inputs(n, *args, **options)))

@@ -35,3 +35,9 @@ def test_of_two_writers_one_wins_whole_and_a_newcomer_is_safe(workdir):
     with pytest.raises(ValueError, match="did not write it"), output_file(Path("new.npy"), False):
         Path("new.npy").write_text("saved in the meantime")
     assert Path("new.npy").read_text() == "saved in the meantime"
+
+
+def test_a_wrong_option_is_refused_before_a_folder_is_made(tmp_path):
+    for out in ("new/", "new/grid.png"):
+        assert commands.mmdgen("sample", "fashion-mnist", "--class", "nope", "--out", f"{tmp_path}/{out}") == 2
+        assert not (tmp_path / "new").exists()
