@@ -23,7 +23,7 @@ from mmdgen import pictures
 from mmdgen.cli.startup import keep_freed_memory
 from mmdgen.data import ImageDataModule
 from mmdgen.formats import model_file
-from mmdgen.images.writers import image_grid
+from mmdgen.images.showing import image_grid
 from mmdgen.nets import Model
 
 PROJECTED = Path(__file__).with_name("projected.yaml")

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from mmdgen.discrepancy import mmd2
     from mmdgen.errors import ConditionWarning, InputError, Interrupted, TrainingError
     from mmdgen.flow import NoisyFlow
+    from mmdgen.formats.exporting import export
     from mmdgen.formats.model_file import load
+    from mmdgen.formats.sample_files import write_samples
     from mmdgen.modality import Modality
     from mmdgen.model import Codec
     from mmdgen.run.evaluate import evaluate
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = ["Codec", "ConditionalFlow", "Modality", "NoisyFlow"]
 __all__ += ["ConditionWarning", "InputError", "Interrupted", "TrainingError"]
-__all__ += ["evaluate", "load", "mmd2", "train", "two_sample_test"]
+__all__ += ["evaluate", "export", "load", "mmd2", "train", "two_sample_test", "write_samples"]
 __all__ += ["data", "heads", "kernels", "nets", "schedules", "testing", "training"]
 
 _HOMES = {
@@ -32,6 +34,8 @@ _HOMES = {
     "Modality": "modality",
     "NoisyFlow": "flow",
     "evaluate": "run.evaluate",
+    "export": "formats.exporting",
+    "write_samples": "formats.sample_files",
     "load": "formats.model_file",
     "mmd2": "discrepancy",
     "train": "run.train",

@@ -17,7 +17,7 @@ from mmdgen.dataset import DataOptions, Dataset, Partition
 from mmdgen.errors import InputError
 from mmdgen.metrics import report
 from mmdgen.metrics.report import Report, ScoreRow, Scores, Scoring
-from mmdgen.model import Codec, Model
+from mmdgen.model import Codec, Model, Picks
 from mmdgen.samples import Samples
 from mmdgen.writers import Writer, array_writers, picture_writers, walk_writer
 
@@ -39,6 +39,7 @@ class Modality(abc.ABC):
         heads: The file in ``configs/heads`` that defines the short names of ``--head``, such as ``exact``.
         sample_count: How many samples a picture shows, and ``mmdgen sample`` writes, by default.
         sample_file: Where ``mmdgen sample`` writes by default.
+        has_grids: Whether a picture of samples has a place for each, on which its number can be written.
         validation_rows: The most held-out rows that a progress report compares samples with.
         chunk_rows: The most rows that an encoder is given at once while a run is set up.
         scale_numbers: Features are scaled on 1,024 rows, or on more until the rows hold this many numbers.
@@ -56,7 +57,7 @@ class Modality(abc.ABC):
     heads = "points"
     sample_count, sample_file = 64, "samples.png"
     validation_rows, chunk_rows, scale_numbers, trial_samples = 2000, 8192, 2**21, 512
-    suits_16_bits = fills_memory = False
+    suits_16_bits = fills_memory = has_grids = False
     unpaired_weight = 0.0
 
     # Reading
@@ -153,14 +154,22 @@ class Modality(abc.ABC):
         return key.replace("_", " ")
 
     def given_options(self, model: Model, words: list[str]) -> dict[str, Any]:
-        """Return what this kind's `writers` need in `Order.options`, for the words after each ``--given``."""
+        """Return the keywords of `mmdgen.write_samples` for the words after each ``--given``."""
         raise InputError(f"--given is for tables, but the model makes {self.name}.")
+
+    def like(self, model: Model, files: list[str], options: Mapping[str, Any]) -> Picks:
+        """Do what ``mmdgen sample --like`` does, given its ``seed``, ``label`` and ``condition``."""
+        raise InputError(f"--like is for images, but the model makes {self.name}.")
+
+    def nearest_picture(self, model: Model, data: Dataset, seed: int) -> Image.Image:
+        """Draw the samples that are nearest to training samples beside those, for ``mmdgen eval --nearest``."""
+        raise InputError(f"--nearest is for images, but the model makes {self.name}.")
 
     def fill_file(self, model: Model, source: Path, target: Path, seed: int, reading: Mapping[str, Any]) -> str:
         """Do what ``mmdgen sample --fill`` does, and say in words how many cells that filled."""
         raise InputError(f"--fill is for tables, but the model makes {self.name}.")
 
     def writers(self, model: Model) -> dict[str, Writer]:
-        """Return what ``mmdgen sample`` can write, by file ending: arrays, a `plot`, and a walk as a ``.gif``."""
+        """Return what ``mmdgen sample`` can write, by file ending: arrays, a `plot`, and a walk."""
         walk = walk_writer(lambda steps: map(self.plot, steps), 256)
         return picture_writers(self.plot, 4096) | walk | array_writers(model)

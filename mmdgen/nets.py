@@ -3,7 +3,8 @@
 from mmdgen.images.encoders import Edges, Pixels, Timm
 from mmdgen.images.generators import ConvNet
 from mmdgen.images.grain import GrainNet
-from mmdgen.model import Encoder, Generator, Model
+from mmdgen.images.model import ImageModel
+from mmdgen.model import Encoder, Generator, Model, Picks
 from mmdgen.model.generator import ConditionalGenerator, Problems, WeightedGenerator, WeightedProblems
 from mmdgen.tables.chain.generator import Chain
 from mmdgen.tables.encoder import Subsets
@@ -19,7 +20,7 @@ GENERATORS = {
 """The only classes that loading a model's file may build."""
 
 __all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "PhotoNet", "Pixels"]
-__all__ += ["Chain", "WeightedGenerator", "WeightedProblems"]
+__all__ += ["Chain", "ImageModel", "Picks", "WeightedGenerator", "WeightedProblems"]
 __all__ += ["ConditionalGenerator", "MixtureNet", "Problems", "Subsets", "TableModel", "TableNet", "Timm"]
 
 

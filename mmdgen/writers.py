@@ -2,17 +2,17 @@
 
 import math
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from mmdgen.model import Inputs, Model
+from mmdgen.model import Inputs, Model, Picks
 from mmdgen.model.generator import Generator, generate, latent_dim_of
 from mmdgen.pictures import save_animation
 
@@ -20,9 +20,11 @@ FOLDER = "/"
 """The key, among file endings, of the writer that fills a folder."""
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+ANIMATIONS = (".gif", ".mp4", ".webp")
+WALK_FRAMES = 72
 
 _MAX_PT_NUMBERS = 10**9  # torch.save needs them all in memory
-_WALK_FRAMES, _WALK_STOPS = 72, 3
+_WALK_STOPS = 3
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,32 @@ class Order:
     """The samples that a writer is to write.
 
     Args:
-        options: The keyword arguments of `Model.sample`, and any that the modality adds for its own writers.
+        options: The keyword arguments of `Model.sample`.
         overwrite: Whether files that are already in a folder may be replaced.
+        picks: The samples themselves, in place of ``options``.
+        frames: The length of the loop that is wanted, or 0 if none is.
+        numbered: Whether each sample's number is to be written on it.
+        by_class: Whether the classes take turns, and are to be kept apart.
+        given: For a table, the values that all rows have.
     """
 
     model: Model
     n: int
     options: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
+    picks: Picks | None = None
+    frames: int = 0
+    numbered: bool = False
+    by_class: bool = False
+    given: Mapping[Any, Any] = field(default_factory=dict)
 
     def batches(self) -> Iterator[Tensor]:
         """Yield the samples a batch at a time, so that any number of them can be written."""
-        return self.model.stream(self.n, **self.options)
+        return self.picks.stream() if self.picks else self.model.stream(self.n, **self.options)
 
     def inputs(self) -> Iterator[Inputs]:
         """Yield the latents, labels and conditions of those batches."""
-        return self.model.inputs(self.n, **self.options)
+        return self.picks.inputs() if self.picks else self.model.inputs(self.n, **self.options)
 
     def samples(self) -> Tensor:
         """Return all the samples at once."""
@@ -56,7 +68,7 @@ class Writer(NamedTuple):
     """One file format of ``mmdgen sample``.
 
     Args:
-        write: Writes an `Order` to a path.
+        write: Writes an `Order` to a path. For a folder, it yields the path of each file as it goes.
         most: The most samples that one file may hold.
     """
 
@@ -76,8 +88,8 @@ def picture_writers(plot: Callable[[Tensor], Image.Image], most: int) -> dict[st
 
 
 def walk_writer(frames: Callable[[Iterator[Tensor]], Iterator[Image.Image]], most: int) -> dict[str, Writer]:
-    """Return the writer of a ``.gif``, whose ``frames`` are drawn from the samples at each step of a `walk`."""
-    return {".gif": Writer(lambda order, path: save_animation(frames(walk(order)), path), most)}
+    """Return the writers of ``.gif`` and ``.mp4``, whose ``frames`` are drawn from the samples along a `walk`."""
+    return dict.fromkeys(ANIMATIONS[:2], Writer(lambda order, path: save_animation(frames(walk(order)), path), most))
 
 
 def _write_rows(order: Order, file: IO[bytes]) -> None:
@@ -113,16 +125,23 @@ def walk(order: Order) -> Iterator[Tensor]:
     """Yield the samples at each frame of a loop. Each latent goes round a great circle, and so stays equally likely.
 
     If the generator `Generator.blends_labels`, a sample passes through other clusters on the way, and through other
-    classes unless one was asked for.
+    classes unless they were asked for. Picks are a loop already, with one sample in each frame.
     """
-    model, n, domain = order.model, order.n, order.model.domain
-    batches = list(model.inputs(_WALK_STOPS * n, **order.options))
+    if order.picks:
+        yield from (sample[None] for batch in order.batches() for sample in batch)
+        return
+    model, n, domain, frames = order.model, order.n, order.model.domain, order.frames or WALK_FRAMES
+    own_inputs = list(order.inputs())
+    label, conditions = own_inputs[0].label, own_inputs[0].condition
+    if isinstance(label, Tensor) and label.ndim:
+        label = torch.cat([cast(Tensor, each.label) for each in own_inputs]).repeat(_WALK_STOPS)
+    batches = model.blocks(_WALK_STOPS * n, order.options["seed"], None, order.options.get("truncation", 1), None)
     latents = torch.cat([batch.latents for batch in batches]).to(next(model.parameters()))
-    (_, label, conditions), picks = batches[0], latents[:, -1]
+    picks = latents[:, -1]
     start, towards, *_ = latents[:, : latent_dim_of(model.generator)].chunk(_WALK_STOPS)
     stops = None if (picked := domain.pick_labels(picks, label)) is None else picked.view(_WALK_STOPS, n)
     blends = isinstance(model.generator, Generator) and model.generator.blends_labels
-    for turn in (frame / _WALK_FRAMES for frame in range(_WALK_FRAMES)):
+    for turn in (frame / frames for frame in range(frames)):
         own = math.cos(2 * math.pi * turn) * start + math.sin(2 * math.pi * turn) * towards
         own = domain.conditions.insert(own, None if conditions is None else conditions[:1])
         labels = None if stops is None else _between(stops, turn, len(domain.label_weights)) if blends else stops[0]

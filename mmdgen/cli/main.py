@@ -16,6 +16,7 @@ _TRAIN_EPILOG = """any setting can be given too, with dots for nesting:
   --conditional true        one class for each subfolder or label
   --label_column NAME       one class for each value in a column of a table
   --columns.NAME KIND       what a column is: category, number, integer, date, key or drop
+  --background white        lay transparent pictures over a colour; --alpha true says that an array has opacity
   --encoding cp1252         for a table's file; also --separator, --decimal_mark, --date_format, --sheet
   --conditions FILE         a table or a .npy with what each sample depends on
   --head sinkhorn           exact, random-features, nystrom, sinkhorn, learned, or a class path
@@ -56,7 +57,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sample.add_argument(
         "--out",
-        help="grid.png, walk.gif, DIR/, or .zip, .npy, .npz, .pt, .csv, .xlsx, .parquet (default: samples.png or .csv)",
+        help="grid.png, walk.gif, DIR/, or .mp4, .zip, .npy, .npz, .pt, .csv, .xlsx, .parquet "
+        "(default: samples.png or .csv)",
     )
     sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
     sample.add_argument(
@@ -66,9 +68,20 @@ def build_parser() -> argparse.ArgumentParser:
     sample.add_argument(
         "--fill", metavar="FILE", help="a table whose empty cells are to be drawn (default --out: filled.csv)"
     )
-    sample.add_argument("--class", "--label", dest="label", help="a class, by name or number (default: all)")
-    sample.add_argument("--overwrite", action="store_true", help="replace a file that sample did not write")
-    sample.add_argument("--truncation", type=float, default=1.0, help="below 1, cleaner and less varied (try 0.7)")
+    sample.add_argument(
+        "--class", "--label", dest="label", action="append", help="by name or number; several take turns (default: all)"
+    )
+    sample.add_argument("--per_class", type=int, metavar="N", help="so many of each class; in DIR/, a subfolder each")
+    sample.add_argument("--truncation", type=float, help="below 1, cleaner and less varied (try 0.7)")
+    one = sample.add_argument_group("working with particular samples")
+    one.add_argument("--numbers", action="store_true", default=None, help="write each image's number on the grid")
+    one.add_argument("--pick", action="extend", nargs="+", metavar="31,4", help="those samples of the seed, from 0")
+    one.add_argument("--like", action="extend", nargs="+", metavar="FILE", help="the model's nearest picture to each")
+    one.add_argument("--vary", type=float, metavar="0.3", help="-n variations of each: 0 is the same, 1 is unrelated")
+    one.add_argument("--frames", type=int, metavar="N", help="a smooth loop through them, for a .gif, .webp or .mp4")
+
+    export = command("export", "write a model as one file that runs without mmdgen")
+    export.add_argument("--out", default="model.onnx", help="a .onnx, .pt2 or .safetensors (default: model.onnx)")
 
     evaluate = command("eval", "score a model, beside what held-out real data scores")
     evaluate.add_argument("--data", metavar="SOURCE", required=True, help=_SOURCE)
@@ -84,13 +97,20 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--cache_dir", metavar="DIR", help="where data sets are kept")
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
-    for reader in (sample, evaluate):
+    evaluate.add_argument(
+        "--nearest", metavar="FILE.png", help="draw the samples that are nearest to training images, beside those"
+    )
+
+    for reader in (sample, export, evaluate):
         reader.add_argument(
             "model", metavar="MODEL", help="a shipped name, hf:owner/name, a run folder, a .safetensors or a .ckpt"
         )
-        reader.add_argument("--seed", type=int, default=0, metavar="N")
+        reader.add_argument("--overwrite", action="store_true", help="replace a file that mmdgen did not write")
         reader.add_argument("--generator", metavar="module.Class", help="the class of a generator of your own")
         reader.add_argument("--modality", metavar="module.Class", help="the class of a kind of data of your own")
+
+    for reader in (sample, evaluate):
+        reader.add_argument("--seed", type=int, default=0, metavar="N")
         file = reader.add_argument_group("reading a table's file")
         file.add_argument("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
         file.add_argument("--separator", metavar="CHARACTER", help="or tab (default: found from the first lines)")

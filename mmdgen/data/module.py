@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import lightning
@@ -17,6 +18,7 @@ from mmdgen.modality import Modality
 from mmdgen.model import Codec, Domain
 from mmdgen.options import values_of
 from mmdgen.samples import Samples
+from mmdgen.upgrades.runs import version_2_samples
 
 _ARGUMENTS = ("seed", "conditional", "clusters", "problems_per_step", "flips")
 _OPTION_NAMES = {"batch_size": "real_batch_size"} | {name: name for name in _ARGUMENTS}
@@ -115,7 +117,7 @@ class DataModule(lightning.LightningDataModule):
 
     def default_preset(self, device: torch.device, options: DataOptions) -> str:
         """Return the preset of a new run on this data, after reading as little of it as possible."""
-        samples = self.read_samples(options) if options.conditions else self._read(self.data_options(), None, False)
+        samples = self.read_samples(options if options.conditions else replace(options, fallback_size=None))
         samples = samples.with_conditions(None) if options.conditional is False else samples
         return self.data_modality().preset(samples, device)
 
@@ -130,7 +132,7 @@ class DataModule(lightning.LightningDataModule):
 
     def _read(self, options: DataOptions, model: Codec | None, as_version_2: bool) -> Samples:
         """Return checked samples. A source that can read them straight into the wanted form overrides this."""
-        return self._checked
+        return version_2_samples(self._checked) if as_version_2 else self._checked
 
     @functools.cached_property
     def _loaded(self) -> Samples:

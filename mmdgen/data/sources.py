@@ -17,10 +17,9 @@ from mmdgen.data.array_files import are_conditions, as_array, detach_from_file, 
 from mmdgen.data.conditions import attach_conditions, is_table, require_clear_classes, require_same_order
 from mmdgen.data.module import DataModule
 from mmdgen.dataset import DataOptions
-from mmdgen.dataset.options import TABLE_OPTIONS
+from mmdgen.dataset.options import PIXEL_OPTIONS, TABLE_OPTIONS
 from mmdgen.errors import InputError
 from mmdgen.images.fitting import DEFAULT_FALLBACK, ImageFit
-from mmdgen.images.modality import preset_for
 from mmdgen.images.source import ImageSource
 from mmdgen.importing import import_class
 from mmdgen.modalities import MODALITIES
@@ -55,9 +54,11 @@ class _SizedDataModule(DataModule):
     """A source that may hold images, of which large ones are shrunk."""
 
     def __init__(self, size: int | None, fallback_size: int | None, cache_dir: Any, options: dict[str, Any]) -> None:
+        pixels = {name: options.pop(name, None) for name in PIXEL_OPTIONS}
         super().__init__(**options)
         self._own_fallback, self.cache = fallback_size, cache_folder(cache_dir)
         self._reading = {"size": size, "fallback_size": DEFAULT_FALLBACK if fallback_size is None else fallback_size}
+        self._reading |= pixels
 
     def _fallback_size(self, settings: DataOptions) -> int | None:
         return settings.fallback_size if self._own_fallback is None else self._own_fallback
@@ -69,7 +70,7 @@ class ArrayDataModule(_SizedDataModule):
     Args:
         data: Points or images, in any form that `Samples` takes. A file may hold labels too.
         labels: A class name or number for each row. Fractions, vectors and tables are taken as ``conditions``.
-        size: For images, as in `ImageDataModule`; and so are ``fallback_size`` and ``cache_dir``.
+        size: For images, as in `ImageDataModule`; and so are its other arguments.
         conditions: What each row depends on: an array ``(n,)`` or ``(n, k)``, a DataFrame, or a file of either.
     """
 
@@ -116,6 +117,7 @@ class ImageDataModule(_SizedDataModule):
         fallback_size: Without a ``size``, the longer side for images that are larger than 64 x 64, and both sides for
             those that differ in size. By default 32, or in `mmdgen.train` the preset's.
         cache_dir: Where downloads and decoded folders are kept. By default, ``~/.cache/mmdgen``.
+        options: These may include ``alpha``, ``background`` and ``palette``, which are as the settings of a run.
     """
 
     def __init__(
@@ -139,11 +141,11 @@ class ImageDataModule(_SizedDataModule):
         return path_name(self.source)
 
     def default_preset(self, device: torch.device, options: DataOptions) -> str:
-        has_colour = self._images.has_colour()
-        return preset_for(self.load().shape[0] > 1 if has_colour is None else has_colour, device)
+        some = self._images.glimpse(ImageFit.of(options, None))
+        return self.data_modality().preset(some or self.read_samples(options), device)
 
     def _read(self, options: DataOptions, model: Codec | None, as_version_2: bool) -> Samples:
-        return self.data_modality().check(self._images.read(ImageFit.of(options, model), dos_names=as_version_2))
+        return self.data_modality().check(self._images.read(ImageFit.of(options, model), as_version_2))
 
     @functools.cached_property
     def _images(self) -> ImageSource:

@@ -9,6 +9,7 @@ from mmdgen.options import MAY_CHANGE
 if TYPE_CHECKING:
     from mmdgen.modality import Modality
 
+PIXEL_OPTIONS = ("alpha", "background", "palette")
 FILE_OPTIONS = ("encoding", "separator", "decimal_mark", "date_format", "sheet")
 TABLE_OPTIONS = ("label_column", "columns", *FILE_OPTIONS)
 
@@ -28,6 +29,9 @@ class DataOptions:
         flips: Train on mirror images too. With ``auto``, only where they belong to the same distribution.
         size: Resize and centre-crop images to this many pixels square.
         fallback_size: Without a ``size``, the side of images that are large or differ in size. None keeps any size.
+        alpha: Whether the last band of images is opacity. By default, only if their files say so.
+        background: A colour to lay transparent pictures over. By default they stay transparent.
+        palette: False lets masks and pixel art be blended, as other pictures are.
         label_column: The column of a table that holds the classes.
         columns: What some columns of a table are, by name: ``category``, ``number``, ``integer``,
             ``date``, ``key`` or ``drop``.
@@ -48,6 +52,9 @@ class DataOptions:
     flips: bool | Literal["auto"] = False
     size: int | None = None
     fallback_size: int | None = None
+    alpha: bool | None = None
+    background: str | None = None
+    palette: bool | None = None
     label_column: str | None = None
     columns: dict[str, str] | None = None
     encoding: str | None = field(default=None, metadata=MAY_CHANGE)
@@ -64,7 +71,8 @@ class DataOptions:
 
     def for_reading(self, modality: "Modality") -> list[object]:
         """Return the values of a modality's `Modality.own_options`, and refuse any that is another modality's."""
-        for name, kind in [("size", "images"), *((name, "tables") for name in TABLE_OPTIONS)]:
+        owners = dict.fromkeys(["size", *PIXEL_OPTIONS], "images") | dict.fromkeys(TABLE_OPTIONS, "tables")
+        for name, kind in owners.items():
             if getattr(self, name) is not None and name not in modality.own_options:
                 raise InputError(f"{name} is for {kind}, but the data is {modality.name}.")
         return [getattr(self, name) for name in modality.own_options]

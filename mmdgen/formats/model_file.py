@@ -44,7 +44,12 @@ def load(model: str | os.PathLike, generator: OwnGenerator = None, modality: Mod
     """
     path = _locate(model)
     if path.suffix != ".ckpt":
-        return _restore(*_read_safetensors(path), path, generator, modality)
+        loaded = _restore(*_read_safetensors(path), path, generator, modality)
+        if str(model).startswith("hf:") and not Path(model).is_file():
+            loaded.published_as = str(model)
+        elif path.resolve() in (each.resolve() for each in shipped("checkpoints", ".safetensors").values()):
+            loaded.published_as = path.stem
+        return loaded
     checkpoint = read_checkpoint(path)
     if path != Path(model).expanduser() and was_copying(checkpoint):
         raise InputError(f"'{model}' has no model, because its generator copies the data. last.ckpt holds that one.")
@@ -89,7 +94,8 @@ def _restore(header: dict, weights: dict, path: Path, generator: OwnGenerator, m
         names = {_uncompiled(name): name for name in network.state_dict()}
         network.load_state_dict({names.get(name, name): tensor for name, tensor in weights.items()})
         model = domain.modality.model(network, domain, list(header["encoders"])).eval()
-        model.copies = bool(header["copies"])
+        model.copies, model.bases = bool(header["copies"]), list(header.get("bases", []))
+        require(all(isinstance(name, str) for name in model.bases), "a base model's name is not text")
         return model
 
 
@@ -126,7 +132,7 @@ def describe(model: Model) -> dict[str, Any]:
         "domain": model.domain.as_header(),
         "encoders": model.encoders,
         "copies": model.copies,
-    }
+    } | ({"bases": model.bases} if model.bases else {})
 
 
 def _locate(model: str | os.PathLike) -> Path:

@@ -60,8 +60,8 @@ class Backbone(nn.Module):
         self.register_load_state_dict_pre_hook(Backbone._check_digest)
 
     def prepare(self, images: Tensor) -> Tensor:
-        """Normalise and resize grey or colour images in [0, 1], as the network expects them."""
-        images = (images - self.mean) / self.std
+        """Normalise and resize images in [0, 1], as the network expects them."""
+        images = (_in_colour(images) - self.mean) / self.std
         own = tuple(images.shape[2:])
         if isinstance(self.size, int):
             size: tuple[int, ...] = self.size, self.size
@@ -80,6 +80,16 @@ class Backbone(nn.Module):
         if not torch.equal(state.pop(f"{prefix}digest").cpu(), weights_digest(weights)):
             raise InputError(f"the weights of {self.name} are not those that the run began with.")
         state.update({f"{prefix}network.{key}": value for key, value in weights.items()})
+
+
+def _in_colour(images: Tensor) -> Tensor:
+    """Mix any number of channels down to three. Colours that are multiplied by opacity come to lie over grey."""
+    count = images.shape[1]
+    if count in (1, 3):
+        return images
+    if count in (2, 4):
+        return images[:, :-1] + (1 - images[:, -1:]) / 2
+    return torch.stack([part.mean(1) for part in images.tensor_split(3, dim=1)], dim=1)
 
 
 def _cached_weights(defaults: Any) -> Path | None:

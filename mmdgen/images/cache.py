@@ -15,11 +15,11 @@ from filelock import FileLock
 from mmdgen.files import PARTIAL, private_folder, replacing, write_text
 
 _VERSION = 2
-_ENTRY = re.compile(r"[0-9a-f]{24}-\d+x\d+\.(bin|json)")
+_ENTRY = re.compile(r"[0-9a-f]{24}-(\d+x\d+|[0-9a-f]{24})\.(bin|json)")
 
 
 class PictureCache:
-    """The decoded pictures of one folder or archive, with an entry for each size. Outdated entries are removed.
+    """The decoded pictures of one folder or archive, with an entry for each form. Outdated entries are removed.
 
     Args:
         stamps: Text for each picture, which changes when the picture does.
@@ -30,12 +30,12 @@ class PictureCache:
         self.root.mkdir(0o700, parents=True, exist_ok=True)  # if it exists, it may be the user's own
         self.folder, self.state = self.root / _folder_name(self.source), _digest(stamps)
 
-    def read(self, size: tuple[int, int], fill: Callable[[IO[bytes]], dict[str, Any]]) -> tuple[np.ndarray, dict]:
+    def read(self, form: str, fill: Callable[[IO[bytes]], dict[str, Any]]) -> tuple[np.ndarray, dict]:
         """Return the pixels, mapped from disk, and their index of JSON values.
 
-        If need be, ``fill`` writes the pixels to a file and returns the index, with their ``shape``.
+        If need be, ``fill`` writes the pixels to a file and returns the index, with their ``shape`` and ``dtype``.
         """
-        name = f"{self.state}-{size[0]}x{size[1]}"
+        name = f"{self.state}-{_digest([form])}"
         pixels, index = private_folder(self.folder) / f"{name}.bin", self.folder / f"{name}.json"
         with FileLock(self.folder / ".lock"):
             write_text(self.folder / "source", json.dumps(self.source), private=True)
@@ -45,8 +45,8 @@ class PictureCache:
                 with replacing(pixels, private=True) as partial, partial.open("w+b") as file:
                     found = fill(file)
                 write_text(index, json.dumps(found), private=True)
-            shape = tuple(found["shape"])
-            return np.memmap(pixels, np.uint8, "r", shape=shape) if shape[0] else np.empty(shape, np.uint8), found
+            shape, dtype = tuple(found["shape"]), found["dtype"]
+            return np.memmap(pixels, dtype, "r", shape=shape) if shape[0] else np.empty(shape, dtype), found
 
     def _forget(self) -> None:
         """Remove this source's earlier states, and the entries of sources that are gone. Nothing else is touched."""
@@ -75,7 +75,7 @@ def _remove_entries(folder: Path, but: str | None = None) -> None:
 def _whole_index(index: Path, pixels: Path) -> dict[str, Any] | None:
     try:
         found = json.loads(index.read_bytes())
-        return found if pixels.stat().st_size == math.prod(found["shape"]) else None
+        return found if pixels.stat().st_size == math.prod(found["shape"]) * np.dtype(found["dtype"]).itemsize else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -1,4 +1,4 @@
-"""Decoding one picture file to pixels, as a viewer would show it."""
+"""Decoding one picture file to pixels: as a viewer would show it, or with its own bands and values."""
 
 import contextlib
 import functools
@@ -7,19 +7,21 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
-from mmdgen.images import depth
+from mmdgen.images import depth, stacks
+from mmdgen.images.framing import Frame, Size, cleared
+from mmdgen.images.stacks import MAX_PIXELS, Layout
 
-MAX_PIXELS = 150_000_000
 _LARGE_PIXELS = 30_000_000  # a small file can hold so many, and every thread decoding one would take gigabytes
 _one_large_picture = threading.Lock()
 
 Opener = Callable[[], IO[bytes]]
-Size = tuple[int, int]  # height and width
+Colour = tuple[int, int, int]
+WHITE = (255, 255, 255)
 
 # EPS would run Ghostscript, and Pillow only recognises the others without decoding them.
 _NOT_PICTURES = {"EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF", "IPTC"}
@@ -27,14 +29,49 @@ _NEED_A_PLUGIN = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".ar
 _MAX_METADATA = 2**26  # bytes in one chunk of a PNG. Pillow's own limit would reject some editors' files
 
 
+class Header(NamedTuple):
+    """What a file says of itself. An ordinary picture has no ``layout``."""
+
+    size: Size  # upright
+    layout: Layout | None
+    may_be_transparent: bool
+    is_lossy: bool = False
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How all the files of a set are decoded.
+
+    Args:
+        background: What transparent pictures are laid over, or None to keep their transparency.
+        layout: The bands and the type to keep. By default, pictures become 8-bit sRGB.
+    """
+
+    frame: Frame
+    background: Colour | None = WHITE
+    layout: Layout | None = None
+
+    @property
+    def alpha(self) -> bool:
+        return self.layout.alpha if self.layout else self.background is None
+
+    @property
+    def bands(self) -> int:
+        return self.layout.bands if self.layout else 3 + self.alpha
+
+    @property
+    def is_opaque_colour(self) -> bool:
+        return not (self.layout or self.alpha)
+
+
 @dataclass
 class Decoded:
     """A picture at the size that was asked for.
 
     Attributes:
-        pixels: ``(h, w, 3)``. They are bytes, or for a deeper file floats in which its format's white is 1.
+        pixels: ``(h, w, bands)``. A deep file among ordinary ones gives floats, in which its format's white is 1.
         own_size: Its size in the file, upright.
-        levels: For a deeper file, its least and greatest value before it was resized.
+        levels: For such a file, its least and greatest value before it was resized.
     """
 
     pixels: np.ndarray
@@ -77,61 +114,99 @@ def _open(opener: Opener) -> Iterator[tuple[Image.Image, IO[bytes]]]:
             yield image, file
 
 
-def upright_size(opener: Opener) -> Size | None:
-    """Read a picture's upright size from its header, or return None if that cannot be read."""
-    with contextlib.suppress(Exception), _open(opener) as (image, _):  # `decode` reports it
+def read_header(opener: Opener) -> Header | None:
+    """Return what a file says of itself, or None if that cannot be read. `decode` reports why."""
+    with contextlib.suppress(Exception), opener() as file:
+        if found := stacks.read_header(file):
+            return Header(found[1], found[0], found[0].alpha)
+    with contextlib.suppress(Exception), _open(opener) as (image, _):
         turned = image.width != image.height and image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
-        return image.size if turned else image.size[::-1]
+        size = image.size if turned else image.size[::-1]
+        return Header(size, None, image.has_transparency_data, image.format in ("JPEG", "MPO"))
     return None
 
 
-def decode(opener: Opener, size: Size) -> Decoded | str:
-    """Decode a picture, scaled to cover ``size`` and cropped to it. If that fails, return the reason."""
+def own_pixels(opener: Opener) -> np.ndarray | None:
+    """Return a picture at its own size: its own bands, or RGBA if it is an ordinary one. None if it is damaged."""
+    with contextlib.suppress(Exception):
+        with opener() as file:
+            if found := stacks.read_header(file):
+                return stacks.read_bands(file, *found)
+        with _open(opener) as (image, _):
+            return cleared(np.asarray(image.convert("RGBA")))
+    return None
+
+
+def decode(opener: Opener, how: Decoding) -> Decoded | str:
+    """Decode a picture, and frame it. If that fails, return the reason."""
     try:
-        with _open(opener) as (image, file), contextlib.ExitStack() as turn:
-            stored = image.size
-            image.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
-            if image.width * image.height > _LARGE_PIXELS:
-                turn.enter_context(_one_large_picture)
-            if (levels := depth.colour_levels(image, file)) is not None:
-                levels = _turned(levels, _orientation(image))
-                own = levels.shape[0], levels.shape[1]
-            else:
-                _turn_upright(image)
-                own = stored[::-1] if (image.width > image.height) == (stored[0] > stored[1]) else stored
-                if image.mode[0] not in "IF":
-                    return Decoded(fit_picture(image, size, _colour_profile(image)), own)
-                levels = depth.grey_levels(image)
-            pixels = np.broadcast_to(fit_levels(levels, size), (*size, 3))
-            return Decoded(pixels, own, depth.Levels(levels.min(), levels.max(), image.mode == "F"))
+        return _decode_bands(opener, how.frame, how.layout) if how.layout else _decode_picture(opener, how)
     except Image.UnidentifiedImageError:
         return "not in a format that Pillow reads"
     except Exception as error:  # each decoder has its own errors for a damaged file
         return str(error) or type(error).__name__
 
 
-def fit_levels(levels: np.ndarray, size: Size) -> np.ndarray:
-    """Scale a picture of floats ``(h, w, channels)`` to cover ``size``, and crop the centre."""
-    planes = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in np.moveaxis(levels, 2, 0))
-    return np.stack([np.asarray(_resized(plane, size)) for plane in planes], axis=2)
+def _decode_bands(opener: Opener, frame: Frame, wanted: Layout) -> Decoded:
+    with opener() as file, contextlib.ExitStack() as turn:
+        if not (found := stacks.read_header(file)):
+            raise ValueError(f"it does not have {wanted}, as the others do")
+        own, size = found
+        if size[0] * size[1] * own.bands > _LARGE_PIXELS:
+            turn.enter_context(_one_large_picture)
+        values = stacks.read_bands(file, own, size)
+        if own.dtype != wanted.dtype:
+            raise ValueError(f"it has {own}, where the others have {wanted}")
+        if own.bands != wanted.bands or (own.alpha and wanted.bands == 3):  # grey beside colour, or opaque beside clear
+            colours, shown = values[..., : own.bands - own.alpha], wanted.bands - wanted.alpha
+            if colours.shape[2] != shown and (colours.shape[2], shown) != (1, 3):
+                raise ValueError(f"it has {own}, where the others have {wanted}")
+            opacity = values[..., -1:] if own.alpha else np.full_like(values[..., :1], stacks.opaque(values.dtype))
+            values = np.concatenate([np.broadcast_to(colours, (*size, shown)), *[opacity] * wanted.alpha], axis=2)
+        return Decoded(frame.of_bands(values, wanted.alpha).astype(wanted.dtype), size)
 
 
-def fit_picture(image: Image.Image, size: Size, profile: bytes | None = None) -> np.ndarray:
-    """Lay an 8-bit picture over white, scale it to cover ``size``, crop the centre, and convert it to sRGB."""
-    grey = image.mode in ("1", "L", "LA")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+def _decode_picture(opener: Opener, how: Decoding) -> Decoded:
+    with _open(opener) as (image, file), contextlib.ExitStack() as turn:
+        stored, size = image.size, how.frame.size
+        image.draft(None, (4 * max(size),) * 2)  # a large JPEG is decoded at a fraction of its size
+        if image.width * image.height > _LARGE_PIXELS:
+            turn.enter_context(_one_large_picture)
+        if how.is_opaque_colour and (levels := depth.colour_levels(image, file, how.background)) is not None:
+            levels = stacks.turned(levels, _orientation(image))
+            own = levels.shape[0], levels.shape[1]
+        else:
+            _turn_upright(image)
+            own = stored[::-1] if (image.width > image.height) == (stored[0] > stored[1]) else stored
+            if image.mode[0] not in "IF":
+                return Decoded(fit_picture(image, how, _colour_profile(image)), own)
+            levels = depth.grey_levels(image)
+        if how.alpha:
+            return Decoded(fit_picture(Image.fromarray((255 * levels[..., 0].clip(0, 1)).astype(np.uint8)), how), own)
+        pixels = np.broadcast_to(how.frame.of_levels(levels), (*size, 3))
+        return Decoded(pixels, own, depth.Levels(levels.min(), levels.max(), image.mode == "F"))
+
+
+def fit_picture(image: Image.Image, how: Decoding, profile: bytes | None = None) -> np.ndarray:
+    """Frame an 8-bit picture, and convert it to sRGB: with its transparency, or over the background."""
+    frame, opacity = how.frame, None
+    fill: tuple[int, ...] | None = None
+    is_exact, grey = bool(frame.exact_bands), image.mode in ("1", "L", "LA")
+    if how.background is None:
+        image, fill = frame.resized(image.convert("RGBA"), is_exact), (0, 0, 0, 0)
+        opacity = np.asarray(image)[..., 3:]
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, how.background), image.convert("RGBA"))
+        grey, fill = grey and len(set(how.background)) == 1, how.background
     mode = "L" if grey else "CMYK" if profile and image.mode == "CMYK" else "RGB"
-    image = _resized(image if image.mode == mode else image.convert(mode), size)
+    image = image if image.mode == mode else image.convert(mode)
+    image = frame.resized(image, is_exact) if opacity is None else image
     if profile and (transform := _to_srgb(profile, mode)):
         pixels = np.asarray(image)
         grey = grey or (mode == "RGB" and bool((pixels == pixels[..., :1]).all()))  # rounding must not tint it
         image = transform.apply(image).convert("L" if grey else "RGB")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _resized(image: Image.Image, size: Size) -> Image.Image:
-    return image if image.size == size[::-1] else ImageOps.fit(image, size[::-1], Image.Resampling.LANCZOS)
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return frame.padded(pixels if opacity is None else cleared(np.concatenate([pixels, opacity], axis=2)), fill)
 
 
 def _orientation(image: Image.Image) -> object:
@@ -148,12 +223,6 @@ def _turn_upright(image: Image.Image) -> None:
     if _orientation(image) not in (None, 1):
         with contextlib.suppress(Exception):  # it turns the picture first, and may then fail to rewrite the metadata
             ImageOps.exif_transpose(image, in_place=True)
-
-
-def _turned(levels: np.ndarray, orientation: object) -> np.ndarray:
-    """Turn an array ``(h, w, c)`` upright, given the EXIF ``orientation`` that it was stored in."""
-    levels = levels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else levels
-    return levels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def _colour_profile(image: Image.Image) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Pictures with more than 8 bits a channel. Scanners and cameras rarely use the whole range of such a file."""
+"""Bringing deeper pictures down to 8 bits, in a set of mixed files. Scanners rarely use the whole range of a file."""
 
 from collections.abc import Sequence
 from typing import IO, NamedTuple
@@ -42,10 +42,10 @@ def grey_levels(image: Image.Image) -> np.ndarray:
     return (1 - levels if zero_is_white else levels)[..., None]
 
 
-def colour_levels(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
+def colour_levels(image: Image.Image, file: IO[bytes], background: Sequence[int] | None) -> np.ndarray | None:
     """Return a 16-bit colour picture as floats ``(h, w, 3)``, or None for any other. Pillow would keep only 8 bits.
 
-    Transparency is laid over the brightest level. The picture is not turned by its metadata.
+    The white of the ``background`` is the brightest level. The picture is not turned by its metadata.
     """
     tags = getattr(image, "tag_v2", {})
     file.seek(_PNG_DEPTH_OFFSET)
@@ -59,4 +59,4 @@ def colour_levels(image: Image.Image, file: IO[bytes]) -> np.ndarray | None:
     levels = np.moveaxis(levels, 0, 2) if tags.get(ExifTags.Base.PlanarConfiguration) == 2 else levels
     colours = levels[..., :1].repeat(3, 2) if levels.shape[2] == 2 else levels[..., :3]
     alpha = levels[..., -1:] if image.mode == "RGBA" else 1
-    return (colours * alpha + (1 - alpha) * colours.max()).astype(np.float32)
+    return (colours * alpha + (1 - alpha) * colours.max() * (np.array(background) / 255)).astype(np.float32)

@@ -2,19 +2,25 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from mmdgen.images.codec import stream
+from mmdgen.dataset import Dataset
+from mmdgen.images.codec import ImageCodec, stream
+from mmdgen.images.showing import image_grid, over_squares, shown
 from mmdgen.metrics.nearest import NearestReal, sq_distances, typical_distance
+from mmdgen.model import Model
 from mmdgen.samples import Samples
 
 _DUPLICATE = 0.05  # of the typical distance between two images. Nearer ones are duplicates
 _SIDE = 16  # at this size, a blurred or slightly shifted copy is still near its original
 _FEATURELESS = 0.15  # of the typical distance: an image with less contrast than this is nobody's own
+_SEARCHED, _PAIRS = 1000, 32  # samples, for a picture of the nearest
 
 
 class NearestImage(NearestReal):
@@ -66,3 +72,18 @@ def _thumbnails(images: Tensor, side: int) -> Tensor:
 def _folded(chunks: Iterable[Tensor]) -> Tensor:
     """Return a short vector for each image, which is the same for its mirror image."""
     return torch.cat([(small + small.flip(3))[..., :4].flatten(1) for small in (_thumbnails(x, 8) for x in chunks)])
+
+
+def nearest_picture(model: Model, data: Dataset, seed: int) -> Image.Image:
+    """Draw the samples that come nearest to being copies, each to the left of its nearest training image."""
+    search, codec = NearestImage(data), cast(ImageCodec, data.domain.codec)
+    search.unsearched = data.partition.held_out
+    matches = search.of_samples(model.stream(_SEARCHED, seed))
+    ranked = np.lexsort([matches.distances, matches.distances / matches.reaches.clip(1e-12)])
+    numbers = ranked[np.sort(np.unique(matches.rows[ranked], return_index=True)[1])][:_PAIRS]  # no image twice
+    picks = model.pick(numbers.tolist(), seed)
+    samples, real = picks.samples().cpu(), data.rows(matches.rows[numbers])
+    errors = [(search.embed(codec.encode_batch(samples) - x)).flatten(1).norm(dim=1) for x in (real, real.flip(3))]
+    real = codec.decode(torch.where((errors[1] < errors[0])[:, None, None, None], real.flip(3), real))
+    pairs = torch.cat([shown(cast(ImageCodec, model.domain.codec), samples), shown(codec, real)], dim=3)
+    return over_squares(image_grid(pairs, numbers=numbers.tolist()))

@@ -1,5 +1,6 @@
 """Encoders of images: their pixels, hand-made edge detectors, and pretrained networks."""
 
+import functools
 import math
 from typing import Literal
 
@@ -19,17 +20,22 @@ class Pixels(Flatten):
 
     Args:
         size: Average a larger image down to this many pixels a side.
+        grid: Cut an image into so many cells a side, each of which is a group of its own.
+        emphasis: The loss weight of its block.
     """
 
-    def __init__(self, size: int | None = None) -> None:
+    def __init__(self, size: int | None = None, grid: int = 1, emphasis: float = 1.0) -> None:
         super().__init__()
-        require_positive(size=1 if size is None else size)
-        self.size = size
+        require_positive(size=1 if size is None else size, grid=grid, emphasis=emphasis)
+        self.size, self.grid, self.emphasis = size, grid, emphasis
 
     def forward(self, samples: Tensor) -> Tensor:
         if self.size and samples.ndim == 4:
             samples = average_down(samples, min(self.size, samples.shape[2]), min(self.size, samples.shape[3]))
-        return super().forward(samples)
+        if self.grid == 1 or samples.ndim != 4:
+            return super().forward(samples)
+        filled = functional.pad(samples, (0, -samples.shape[3] % self.grid, 0, -samples.shape[2] % self.grid))
+        return rearrange(filled, "n c (row h) (column w) -> n (row column) (h w c)", row=self.grid, column=self.grid)
 
 
 class Edges(Encoder):
@@ -75,7 +81,17 @@ class Edges(Encoder):
     def _first_layer(self, images: Tensor) -> Tensor:
         if images.ndim != 4:
             raise InputError("the Edges encoder is for images. Points take Pixels.")
-        return _layer(images, self.grey if images.shape[1] == 1 else self.colour)
+        if (bands := images.shape[1]) in (1, 3):
+            return _layer(images, self.grey if bands == 1 else self.colour)
+        return _layer(images, _band_filters(self.first, bands, images.device))
+
+
+@functools.cache
+def _band_filters(count: int, bands: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        rng = torch.Generator().manual_seed(0)
+        shared, own = torch.randn(count, 1, 3, 3, generator=rng), torch.randn(count, bands, 3, 3, generator=rng)
+        return _as_filters(0.5 * shared + own).to(device)
 
 
 def _as_filters(weight: Tensor) -> Tensor:

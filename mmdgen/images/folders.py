@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,68 +17,80 @@ from rich.progress import track
 from mmdgen.errors import InputError, printable
 from mmdgen.images import depth
 from mmdgen.images.cache import PictureCache
-from mmdgen.images.decoding import Decoded, Size, decode, reading_pictures, upright_size
+from mmdgen.images.decoding import Decoded, Decoding, Opener, decode, reading_pictures
 from mmdgen.images.fitting import ImageFit, count_changes
+from mmdgen.images.framing import Frame, Size
 from mmdgen.images.listing import Listing, ZipListing
+from mmdgen.images.palettes import find_palettes
+from mmdgen.images.ranges import value_range
 from mmdgen.images.samples import ImageSamples
+from mmdgen.images.survey import Survey
 
 TOP_CLASS = "unsorted"
 """The class of pictures that lie beside the class folders."""
 
 
 class Folder:
-    """The pictures in a folder or a zip archive, listed once. Subfolders give the labels."""
+    """The pictures in a folder or a zip archive, listed once. Subfolders give the labels.
 
-    def __init__(self, path: Path, cache: Path, dos_names: bool = False) -> None:
-        self.listing, self.cache = Listing(path) if path.is_dir() else ZipListing(path, dos_names), cache
+    Args:
+        as_version_2: Read as version 0.2 did, for a run that it began: every picture cropped and blended, in 8 bits
+            and over white, and an archive's names in code page 437 unless they are marked as UTF-8.
+    """
 
-    def shows_colour(self) -> bool:
-        """Return whether any of a few pictures has colour. Only `read` can tell that none of all of them has."""
+    def __init__(self, path: Path, cache: Path, as_version_2: bool = False) -> None:
+        self.listing, self.cache = Listing(path) if path.is_dir() else ZipListing(path, as_version_2), cache
+        self.survey, self.as_version_2 = Survey(self.listing.names, self._opener), as_version_2
+
+    def glimpse(self, fit: ImageFit) -> ImageSamples | None:
+        """Return a few of the pictures, which are enough to choose a preset; or None if they are grey, or too few."""
         with reading_pictures():
-            pictures = (self._decode(name, (8, 8)) for name in self._some(32))
-            return any(isinstance(picture, Decoded) and not _is_grey(picture.pixels) for picture in pictures)
+            how = self.survey.decoding(fit)
+            results = [decode(self._opener(name), how) for name in self.survey.names[:32]]
+        pictures = [each.pixels for each in results if isinstance(each, Decoded) and not each.levels]
+        if not pictures or (how.is_opaque_colour and all(map(_is_grey, pictures))):
+            return None
+        return fit.apply(_as_samples(np.stack(pictures), how, self.survey.names[: len(pictures)]))
 
     def read(self, fit: ImageFit) -> ImageSamples:
         """Decode the pictures at the size that ``fit`` gives them, or map them from the cache."""
-        listing = self.listing
         with reading_pictures():
-            size = fit.size or fit.size_for(self._usual_size())
-            cache = PictureCache(self.cache, listing.path, map(listing.stamp, listing.names))
-            values, found = cache.read(size, functools.partial(self._decode_all, size))
+            how = Decoding(Frame(fit.size_for(None))) if self.as_version_2 else self.survey.decoding(fit)
+            samples = self._read(how)
+            if how.frame.exact_bands and not find_palettes(samples.pixels, samples.alpha):  # the survey was misled
+                samples = self._read(replace(how, frame=replace(how.frame, exact_bands=())))
+        return samples
+
+    def _read(self, how: Decoding) -> ImageSamples:
+        listing = self.listing
+        cache = PictureCache(self.cache, listing.path, map(listing.stamp, listing.names))
+        values, found = cache.read(repr(how), functools.partial(self._decode_all, how))
         names = [name for name in listing.names if name not in found["unreadable"]]
         notes = _report(found["unreadable"])
         if len(names) < 2:
             problem = f"'{listing.path}' has {len(names)} readable image(s), and a distribution needs at least 2."
             raise InputError("\n".join([problem, *notes]))
-        changes = count_changes({(height, width): count for height, width, count in found["sizes"]}, size)
-        return ImageSamples(values, *_labels(names), notes=notes, changes=changes, row_names=names)
+        changes = count_changes({(height, width): count for height, width, count in found["sizes"]}, how.frame)
+        labels, classes = _labels(names)
+        named = {"name": f"'{listing.path}'", "labels": labels, "classes": classes, "notes": notes, "changes": changes}
+        return replace(_as_samples(values, how, names), **named)  # type: ignore[arg-type]
 
-    def _decode(self, name: str, size: Size) -> Decoded | str:
-        return decode(functools.partial(self.listing.open, name), size)
+    def _opener(self, name: str) -> Opener:
+        return functools.partial(self.listing.open, name)
 
-    def _some(self, count: int) -> list[str]:
-        """Pick some file names at random. Every so many could fall in step with how the files are named."""
-        names = self.listing.names
-        return [names[i] for i in np.random.default_rng(0).permutation(len(names))[:count]]
-
-    def _usual_size(self) -> Size | None:
-        """Return the size that most pictures have, if there is one."""
-        sizes = Counter(filter(None, (upright_size(functools.partial(self.listing.open, n)) for n in self._some(101))))
-        return next((size for size, count in sizes.items() if 2 * count > sizes.total()), None)
-
-    def _results(self, size: Size) -> Iterator[Decoded | str]:
+    def _results(self, how: Decoding) -> Iterator[Decoded | str]:
         names, workers = self.listing.names, min(8, os.cpu_count() or 1)
         with ThreadPoolExecutor(workers) as pool:
             for start in range(0, len(names), 32 * workers):  # a block at a time bounds memory
                 jobs = [names[i : i + 32] for i in range(start, start + 32 * workers, 32)]
-                for done in pool.map(lambda job: [self._decode(name, size) for name in job], jobs):
+                for done in pool.map(lambda job: [decode(self._opener(name), how) for name in job], jobs):
                     yield from done
 
-    def _decode_all(self, size: Size, file: IO[bytes]) -> dict[str, Any]:
-        names, console = self.listing.names, Console(stderr=True)
+    def _decode_all(self, how: Decoding, file: IO[bytes]) -> dict[str, Any]:
+        names, console, size = self.listing.names, Console(stderr=True), how.frame.size
         style: dict = {"console": console, "transient": True, "disable": not console.is_terminal}
-        shown = track(self._results(size), "decoding", len(names), **style)
-        unreadable, sizes, deep, grey = {}, Counter[Size](), {}, True
+        shown = track(self._results(how), "decoding", len(names), **style)
+        unreadable, sizes, deep, grey = {}, Counter[Size](), {}, how.is_opaque_colour
         with tempfile.TemporaryFile(dir=Path(file.name).parent) as waiting:  # deep pictures, until their range is known
             for result, name in zip(shown, names):
                 if isinstance(result, str):
@@ -94,10 +107,16 @@ class Folder:
         if grey:
             _keep_every_third_byte(file)
         return {
-            "shape": (sizes.total(), *size, *([] if grey else [3])),
+            "shape": (sizes.total(), *size, *([] if grey or how.bands == 1 else [how.bands])),
+            "dtype": how.layout.dtype if how.layout else "uint8",
             "unreadable": unreadable,
             "sizes": [(*own, count) for own, count in sizes.items()],
         }
+
+
+def _as_samples(values: np.ndarray, how: Decoding, names: list[str]) -> ImageSamples:
+    stored_as = how.layout.stored_as if how.layout else ""
+    return ImageSamples(values, row_names=names, value_range=value_range(values), alpha=how.alpha, stored_as=stored_as)
 
 
 def _is_grey(pixels: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import torch
 from einops import rearrange
@@ -9,7 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
+from mmdgen.images.codec import ImageCodec
 from mmdgen.model.generator import MAX_DEPTH, Generator, Trunk
+
+if TYPE_CHECKING:
+    from mmdgen.dataset import Dataset
 
 MAX_SIDE = 512
 
@@ -30,7 +35,25 @@ def check_blocks(name: str, blocks: int) -> None:
         raise InputError(f"{name}'s limits are 0 and {MAX_DEPTH} blocks, but it was given {blocks}.")
 
 
-class ConvNet(Generator):
+class PictureGenerator(Generator):
+    """A convolutional generator. With ``alpha``, its last channel is opacity, by which it multiplies the others."""
+
+    blends_labels = True
+    shape: list[int]
+    alpha: bool
+
+    @classmethod
+    def arguments_for(cls, data: "Dataset", given: dict[str, Any]) -> dict[str, Any]:
+        return {"alpha": True} if isinstance(data.domain.codec, ImageCodec) and data.domain.codec.alpha else {}
+
+    def pixels(self, logits: Tensor) -> Tensor:
+        """Crop the last map to the picture, and bring it into [0, 1]."""
+        x = logits[..., : self.shape[1], : self.shape[2]].float().sigmoid()
+        # A colour can then run on past the edge of its shape, which leaves no fringe.
+        return torch.cat([x[:, :-1] * x[:, -1:], x[:, -1:]], dim=1) if self.alpha else x
+
+
+class ConvNet(PictureGenerator):
     """A generator of images of any size: a trunk, then convolutions with pixel-shuffle upsampling.
 
     Args:
@@ -42,9 +65,8 @@ class ConvNet(Generator):
         width: Channels of the first feature map, which is at most 8 pixels a side. They halve as it doubles.
             By default, 32 for grey images and 64 for colour.
         blocks: Residual blocks at each size, modulated by the trunk. A CPU does best with none.
+        alpha: Whether the last channel is opacity. A run sets this from the data.
     """
-
-    blends_labels = True
 
     def __init__(
         self,
@@ -55,15 +77,16 @@ class ConvNet(Generator):
         depth: int = 2,
         width: int | None = None,
         blocks: int = 0,
+        alpha: bool = False,
     ) -> None:
         super().__init__()
         count, self.first_map = doublings("ConvNet", shape, start=8)
         width = (32 if shape[0] == 1 else 64) if width is None else width
         require_positive(width=width)
         check_blocks("ConvNet", blocks)
-        self.shape, self.latent_dim = list(shape), latent_dim
+        self.shape, self.latent_dim, self.alpha = list(shape), latent_dim, alpha
         sizes = dict(latent_dim=latent_dim, hidden=hidden, depth=depth, width=width, blocks=blocks)
-        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes) | ({"alpha": True} if alpha else {})
         channels = [max(min(width, 16), width >> i) for i in range(count)]
         self.trunk = Trunk(latent_dim, hidden, depth, num_classes)
         self.project = nn.Linear(hidden, math.prod(self.first_map) * width)
@@ -84,7 +107,7 @@ class ConvNet(Generator):
                 x = block(x, code)
             # A pixel shuffle that stays channels-last, which nn.PixelShuffle does not on a GPU.
             x = rearrange(upsample(x.relu()), "n (a b c) h w -> n (h a) (w b) c", a=2, b=2).permute(0, 3, 1, 2)
-        return x[..., : self.shape[1], : self.shape[2]].float().sigmoid()
+        return self.pixels(x)
 
 
 class _Block(nn.Module):

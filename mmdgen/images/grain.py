@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from mmdgen.errors import InputError, require_positive
 from mmdgen.images.convolutions import doubled_convolution, narrowing_convolution
-from mmdgen.images.generators import check_blocks, doublings
-from mmdgen.model.generator import Generator, with_labels
+from mmdgen.images.generators import PictureGenerator, check_blocks, doublings
+from mmdgen.model.generator import with_labels
 
 _NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
 _REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
 
 
-class GrainNet(Generator):
+class GrainNet(PictureGenerator):
     """A generator of photographs of any size, with per-pixel normalisation and a map of noise at each scale.
 
     The noise supplies random texture, so that the code need only decide the content. Both are in
@@ -30,13 +30,13 @@ class GrainNet(Generator):
         width: Channels of that map, which is at most 4 pixels a side, and of the next. They then halve, down to 32.
         grown: How many of the last doublings only add detail to an enlarged picture. `grow` sets this.
         blocks: Residual blocks after each of the first four doublings. The preset for a GPU has one.
+        alpha: Whether the last channel is opacity. A run sets this from the data.
 
     Attributes:
         code_dim: The width of the code.
         latent_dim: The width of the whole input.
     """
 
-    blends_labels = True
     code_dim: int
 
     def __init__(
@@ -48,6 +48,7 @@ class GrainNet(Generator):
         width: int = 128,
         grown: int = 0,
         blocks: int = 0,
+        alpha: bool = False,
     ) -> None:
         super().__init__()
         count, self.first_map = doublings("GrainNet", shape, start=4)
@@ -55,9 +56,9 @@ class GrainNet(Generator):
         if not 0 <= grown < count:
             raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
         check_blocks("GrainNet", blocks)
-        self.shape, self.code_dim = list(shape), latent_dim
+        self.shape, self.code_dim, self.alpha = list(shape), latent_dim, alpha
         sizes = dict(latent_dim=latent_dim, hidden=hidden, width=width, grown=grown, blocks=blocks)
-        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes) | ({"alpha": True} if alpha else {})
         self.noise_sizes = [0, *(math.prod(self.first_map) * 4**i for i in range(1, count))]
         self.latent_dim = latent_dim + sum(self.noise_sizes)
         self.embed = nn.Linear(latent_dim, hidden)
@@ -87,7 +88,7 @@ class GrainNet(Generator):
         logits = first.float()
         for detail in details:
             logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
-        return logits[..., : self.shape[1], : self.shape[2]].sigmoid()
+        return self.pixels(logits)
 
     def grow(self, factor: int) -> "GrainNet":
         """Return a generator of pictures ``factor`` times as large, which at first only enlarges this one's."""

@@ -1,8 +1,8 @@
 """`Images`, the modality of pictures. Scores are imported on use, so that sampling starts quickly."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
@@ -10,29 +10,32 @@ from PIL import Image
 from torch import Tensor
 
 from mmdgen.dataset import DataOptions, Dataset, Partition
+from mmdgen.dataset.options import PIXEL_OPTIONS
 from mmdgen.errors import InputError
 from mmdgen.images import duplicates, mirrors
 from mmdgen.images.codec import ImageCodec
 from mmdgen.images.fitting import ImageFit
+from mmdgen.images.model import ImageModel
 from mmdgen.images.samples import ImageSamples, as_images
-from mmdgen.images.writers import file_writers, image_grid
+from mmdgen.images.showing import image_grid, over_squares
+from mmdgen.images.writers import image_writers
 from mmdgen.metrics.report import Report, Scores, Scoring
 from mmdgen.modality import Modality
-from mmdgen.model import Codec, Generator, Model
+from mmdgen.model import Codec, Generator, Model, Picks
 from mmdgen.samples import Samples
-from mmdgen.writers import Writer
+from mmdgen.writers import Writer, array_writers
 
 if TYPE_CHECKING:
     from mmdgen.metrics.copies import CopyFinder, Finding
 
 
 class Images(Modality):
-    """Images with 1 or 3 channels. Networks see them, and `Model.sample` gives them, as ``(n, c, h, w)`` in [0, 1]."""
+    """Images with any number of bands. `Model.sample` gives them as ``(n, c, h, w)`` in [0, 1]."""
 
-    name, codec, heads = "images", ImageCodec, "images"
-    own_options = ("size", "fallback_size")
+    name, codec, model, heads = "images", ImageCodec, ImageModel, "images"
+    own_options = ("size", "fallback_size", *PIXEL_OPTIONS)
     validation_rows, chunk_rows, scale_numbers, trial_samples = 512, 128, 0, 16
-    suits_16_bits = fills_memory = True
+    suits_16_bits = fills_memory = has_grids = True
     unpaired_weight = 0.3
 
     def check(self, samples: Samples) -> Samples:
@@ -58,7 +61,12 @@ class Images(Modality):
         return mirrors.symmetric_labels(samples, partition) if flips == "auto" else np.unique(partition.labels).tolist()
 
     def preset(self, samples: Samples, device: torch.device) -> str:
-        return preset_for(samples.shape[0] > 1, device)
+        assert isinstance(samples, ImageSamples)
+        if samples.alpha:
+            return "sprites"
+        if samples.shape[0] not in (1, 3) or any(each.one_hot for each in samples.palettes):
+            return "bands"
+        return ("photos" if samples.shape[0] == 3 else "images") + ("-gpu" if device.type == "cuda" else "")
 
     def resized(self, model: Model, size: int) -> Model:
         codec, side = model.domain.codec, max(model.domain.shape[1:])
@@ -71,7 +79,9 @@ class Images(Modality):
                 f"size is {size}, but the model makes samples of shape {codec.shape}. "
                 "Only a GrainNet can grow, and only to 2, 4 or 8 times its size."
             )
-        return Model(larger, replace(model.domain, codec=codec.enlarged(size // side)), model.encoders)
+        grown = ImageModel(larger, replace(model.domain, codec=codec.enlarged(size // side)), model.encoders)
+        grown.bases, grown.published_as = model.bases, model.published_as
+        return grown
 
     def copy_finder(self, data: Dataset) -> "CopyFinder":
         from mmdgen.metrics.copies import CopyFinder
@@ -82,7 +92,7 @@ class Images(Modality):
         return image_grid(samples)
 
     def preview(self, model: Model, data: Dataset, finding: "Finding | None") -> tuple[Scores, Image.Image]:
-        return {}, model.picture()
+        return {}, over_squares(model.picture())
 
     def network_scorer(self, network: str, model: Model, data: Dataset) -> Callable[[Model], Scores]:
         from mmdgen.images import scores
@@ -92,17 +102,27 @@ class Images(Modality):
     def evaluate(self, model: Model, data: Dataset, scoring: Scoring) -> Report:
         from mmdgen.images import scores
 
-        return scores.score_images(model, data, scoring)
+        return scores.score_images(model, in_units_of(model, data), scoring)
 
     def score_label(self, key: str, scores: Report) -> str:
         from mmdgen.images.scores import label_of
 
         return label_of(key, scores) or super().score_label(key, scores)
 
+    def like(self, model: Model, files: list[str], options: Mapping[str, Any]) -> Picks:
+        assert isinstance(model, ImageModel)
+        return model.like(files, **options)
+
+    def nearest_picture(self, model: Model, data: Dataset, seed: int) -> Image.Image:
+        return duplicates.nearest_picture(model, in_units_of(model, data), seed)
+
     def writers(self, model: Model) -> dict[str, Writer]:
-        return super().writers(model) | file_writers()
+        return image_writers() | array_writers(model)
 
 
-def preset_for(has_colour: bool, device: torch.device) -> str:
-    """Return the name of the preset for grey or for colour images on a device."""
-    return ("photos" if has_colour else "images") + ("-gpu" if device.type == "cuda" else "")
+def in_units_of(model: Model, data: Dataset) -> Dataset:
+    """Return a data set whose values mean what the model's do, unless either has pictures with no units."""
+    own, given = model.domain.codec, data.domain.codec
+    if not (isinstance(own, ImageCodec) and isinstance(given, ImageCodec)) or own.is_ordinary or given.is_ordinary:
+        return data
+    return replace(data, domain=replace(data.domain, codec=own))

@@ -3,10 +3,13 @@
 import functools
 from pathlib import Path
 
+import numpy as np
+
 from mmdgen.errors import InputError
 from mmdgen.images.fitting import ImageFit
 from mmdgen.images.folders import Folder
 from mmdgen.images.named import read_named
+from mmdgen.images.samples import ImageSamples
 from mmdgen.resources import DATA_SETS, is_users_path
 from mmdgen.samples import Samples
 
@@ -20,19 +23,17 @@ class ImageSource:
         self.name, self.cache = str(source), cache
         self.folder = Folder(Path(source).expanduser(), cache) if is_users_path(source) else None
 
-    def read(self, fit: ImageFit, dos_names: bool = False) -> Samples:
-        """Return the images. Files are decoded at the size that ``fit`` gives, and a named set has its own.
-
-        Args:
-            dos_names: Read the names in an archive as code page 437, unless they are marked as UTF-8.
-        """
+    def read(self, fit: ImageFit, as_version_2: bool = False) -> Samples:
+        """Return the images. Files are decoded at the size that ``fit`` gives, and a named set has its own."""
         if self.folder is None:
             return self._named
-        return (Folder(self.folder.listing.path, self.cache, dos_names) if dos_names else self.folder).read(fit)
+        return (Folder(self.folder.listing.path, self.cache, True) if as_version_2 else self.folder).read(fit)
 
-    def has_colour(self) -> bool | None:
-        """Return whether any image has colour, or None if only reading all of them could tell."""
-        return self.name == "cifar10" if self.folder is None else self.folder.shows_colour() or None
+    def glimpse(self, fit: ImageFit) -> Samples | None:
+        """Return a few images that are enough to choose a preset, or None if only all of them could tell."""
+        if self.folder is None:  # it need not be downloaded yet
+            return ImageSamples(np.zeros((1, 8, 8, 3 if self.name == "cifar10" else 1), np.uint8))
+        return self.folder.glimpse(fit)
 
     @functools.cached_property
     def _named(self) -> Samples:

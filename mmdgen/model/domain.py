@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from mmdgen.errors import InputError
 from mmdgen.model.codec import CONTRADICTION, Codec, require, require_finite
 from mmdgen.model.conditions import Conditions
+from mmdgen.model.generator import Label
 
 if TYPE_CHECKING:
     from mmdgen.modality import Modality
@@ -74,15 +76,36 @@ class Domain:
         self.conditions.prepare()
         _ = self._thresholds
 
-    def pick_labels(self, picks: Tensor, label: int | str | Tensor | None) -> Tensor | None:
-        """Choose each sample's label among the clusters of its class, by a standard normal number in ``picks``."""
+    def pick_labels(self, picks: Tensor, label: Label) -> Tensor | None:
+        """Choose each sample's label among the clusters of its class, by a standard normal number in ``picks``.
+
+        Rows of weights over the labels, ``(n, labels)``, are returned as they are.
+        """
         if not self.label_weights and label is None:
             return None
+        label = self.in_turn(label, torch.arange(len(picks))) if isinstance(label, list) else label
+        if isinstance(label, Tensor) and label.ndim == 2 and label.is_floating_point():
+            return label.to(picks)
         if isinstance(label, Tensor) and self.classes:
             thresholds = self._thresholds.to(picks.device)[self._class_places(label.to(picks.device))]
         else:
             thresholds = self._thresholds.to(picks.device)[-1 if label is None else self.class_number(label)]  # type: ignore[arg-type]
         return (picks.float()[:, None] >= thresholds).sum(1)
+
+    def named_classes(self, label: Label) -> list[str]:
+        """Return the name of a class, or of each in a list, once each. For None, return all the names."""
+        if isinstance(label, Tensor) or label == []:
+            raise InputError("give a class by its name or number, or a list of at least one.")
+        given: Sequence[int | str] = (
+            label if isinstance(label, list) else [label] if label is not None else self.classes or [""]
+        )
+        return list(dict.fromkeys(self.classes[self.class_number(each)] for each in given))
+
+    def in_turn(self, labels: Sequence[int | str], numbers: Tensor) -> Tensor:
+        """Return a tensor of labels for the samples with these ``numbers``, when some classes take turns."""
+        if not labels:
+            raise InputError("the list of classes is empty.")
+        return self.label_numbers(np.array([self.class_number(each) for each in labels]))[numbers % len(labels)]
 
     def class_number(self, label: int | str) -> int:
         """Return a class's index in `classes`, given its name; or given that index, unless the names are numbers."""
@@ -116,7 +139,8 @@ class Domain:
         matches = numbers.reshape(-1, 1) == known
         if not torch.compiler.is_compiling() and not (found := matches.any(1)).all():
             self.class_number(int(numbers.reshape(-1)[~found][0]))  # which names the classes
-        return matches.int().argmax(1)
+        # An exported program cannot raise, so it is given a place past the end, which its runtime refuses.
+        return torch.cat([matches, torch.ones_like(matches[:, :1])], dim=1).int().argmax(1)
 
 
 def _without_leading_zeros(name: str) -> str:

@@ -16,6 +16,19 @@ MAX_DEPTH = 64
 """The most layers or residual blocks that a built-in generator may have."""
 
 
+Label = int | str | list[int | str] | list[str] | Tensor | None
+"""A class by name or number; a list of those, which take turns; or a tensor with a class number for each sample, in
+which -1 means any class."""
+
+
+class Inputs(NamedTuple):
+    """The arguments of `Model.decode` for one batch of samples."""
+
+    latents: Tensor
+    label: Label
+    condition: Tensor | None
+
+
 class Generator(nn.Module):
     """A network that maps standard normal latents ``(n, latent_dim)``, and labels ``(n,)`` if it has any, to samples.
 
@@ -151,8 +164,14 @@ def code_dim_of(generator: nn.Module) -> int:
 
 
 def generate(generator: nn.Module, latents: Tensor, labels: Tensor | None) -> Tensor:
-    """Call a generator, with labels only if there are any."""
-    return generator(latents) if labels is None else generator(latents, labels)
+    """Call a generator, with labels only if there are any. They may be rows of weights ``(n, labels)``."""
+    if labels is None:
+        return generator(latents)
+    if not labels.is_floating_point() or getattr(generator, "blends_labels", False):
+        return generator(latents, labels)
+    shares, heaviest = labels.topk(min(2, labels.shape[1]))  # it cannot blend them, so its outputs are faded instead
+    outputs = torch.stack([generator(latents, each) for each in heaviest.unbind(1)], dim=-1)
+    return torch.einsum("n...k,nk->n...", outputs, (shares / shares.sum(1, keepdim=True)).to(outputs))
 
 
 def trial_inputs(generator: nn.Module, count: int, label: int | None) -> tuple[Tensor, Tensor | None]:

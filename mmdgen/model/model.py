@@ -4,9 +4,10 @@ import contextlib
 import functools
 import io
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,24 +15,14 @@ from torch import Tensor, nn
 
 from mmdgen.errors import InputError
 from mmdgen.model.domain import Domain
-from mmdgen.model.generator import code_dim_of, generate, latent_dim_of
+from mmdgen.model.generator import Inputs, Label, code_dim_of, generate, latent_dim_of
+from mmdgen.model.picks import Picks
 
 if TYPE_CHECKING:
     from PIL import Image
 
-Label = int | str | Tensor | None
-"""A class by name or number; or a tensor with a class number for each sample, in which -1 means any class."""
-
 _BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
 _DECODED_NUMBERS = 2**20  # at once, which bounds the memory that large samples take
-
-
-class Inputs(NamedTuple):
-    """The arguments of `Model.decode` for one batch of samples."""
-
-    latents: Tensor
-    label: Label
-    condition: Tensor | None
 
 
 class Model(nn.Module):
@@ -45,6 +36,8 @@ class Model(nn.Module):
         encoders: The names of the pretrained networks that it was trained with, which must not be used to score it.
         latent_dim: The width of the latents: the generator's, and one more to pick a cluster if it has any.
         usual_conditions: If set, samples that are given no condition take these in turn. They are never saved.
+        bases: The models that it was trained from, the latest first: shipped names, ``hf:owner/name``, or a stand-in.
+        published_as: The name that it was loaded by, if that is a shipped one or is on the hub.
         copies: Whether its run found that it copies its training data.
     """
 
@@ -56,7 +49,8 @@ class Model(nn.Module):
         self.generator, self.domain, self.encoders = generator, domain, encoders or []
         self.latent_dim = latent_dim_of(generator) + (1 if domain.label_weights else 0)
         self.usual_conditions: Tensor | None = None
-        self.copies = False
+        self.copies, self.published_as = False, ""
+        self.bases: list[str] = []
         domain.prepare()
 
     def sample(
@@ -66,13 +60,47 @@ class Model(nn.Module):
 
         Args:
             seed: Sample ``i`` depends on this and on ``i`` alone. By default it is drawn from torch's generator.
-            label: A class by name or number. By default, classes occur as often as in the data.
+            label: A class by name or number, or a list of classes that take turns.
+                By default, classes occur as often as in the data.
             truncation: From 0 to 1. Lower values draw samples towards the middle of their cluster, which makes them
                 cleaner and less varied.
             condition: For a model that was trained on pairs: one condition, or one for each sample. Give numbers
                 in the order of the columns; or, if the conditions were a table, a mapping or a DataFrame.
         """
         return torch.cat(list(self.stream(n, seed, label, truncation, condition)))
+
+    def sample_per_class(
+        self, n: int, seed: int | None = None, label: Label = None, **options: Any
+    ) -> dict[str, Tensor]:
+        """Draw ``n`` samples of each class, or of each that ``label`` lists, with the other arguments of `sample`."""
+        classes = self.domain.named_classes(label)
+        samples = self.sample(n * len(classes), seed, classes, **options)
+        return {name: samples[i :: len(classes)] for i, name in enumerate(classes)}
+
+    def pick(
+        self,
+        numbers: int | Iterable[int],
+        seed: int = 0,
+        label: Label = None,
+        truncation: float = 1.0,
+        condition: Any = None,
+    ) -> Picks:
+        """Take some of the samples that `sample` gives for the same arguments, by their numbers from 0."""
+        chosen = [operator.index(number) for number in (numbers if isinstance(numbers, Iterable) else [numbers])]
+        if not chosen or not 0 <= min(chosen) <= max(chosen) < 2**63:
+            raise InputError("pick needs the number of at least one sample, counted from 0.")
+        if label is not None and not isinstance(label, Tensor):
+            label = self.domain.in_turn(label if isinstance(label, list) else [label], torch.tensor(chosen))
+        given = [inputs.condition for inputs in self.inputs(len(chosen), seed, label, truncation, condition)]
+        block = functools.lru_cache(1)(functools.partial(self._latents, seed % 2**64, truncation))
+        latents = torch.stack([block(number - number % _BLOCK)[number % _BLOCK] for number in chosen])
+        conditions = None if given[0] is None else torch.cat([each for each in given if each is not None])
+        labels = None if label is None else label.cpu().expand(len(chosen))
+        return Picks(self, latents, labels, conditions, chosen, truncation=truncation)
+
+    def as_array(self, samples: Tensor) -> np.ndarray:
+        """Convert samples to an array of the training data's own form: its type, its units and its order of axes."""
+        return self.domain.codec.to_array(samples)
 
     def stream(self, n: int, *args: Any, **options: Any) -> Iterator[Tensor]:
         """Yield the samples that `sample` would return for the same arguments, a batch at a time."""
@@ -126,6 +154,7 @@ class Model(nn.Module):
             conditions: Tensor | None = self.usual_conditions[torch.arange(n) % len(self.usual_conditions)]
         else:
             conditions = self.domain.conditions.read(condition, n)
+        label = self.domain.in_turn(label, torch.arange(n)) if isinstance(label, list) else label
         if isinstance(label, Tensor) and label.ndim and len(label) != n:
             raise InputError(f"there are {len(label)} labels for {n} samples.")
         self.domain.pick_labels(torch.zeros(n if isinstance(label, Tensor) else 1), label)  # a wrong one is refused now
@@ -139,21 +168,32 @@ class Model(nn.Module):
     def _block(
         self, seed: int, n: int, label: Label, truncation: float, conditions: Tensor | None, first: int
     ) -> Inputs:
-        rng, rows = np.random.default_rng([seed, first]), slice(first, first + _BLOCK)
+        rows = slice(first, first + _BLOCK)
+        label = label[rows] if isinstance(label, Tensor) and label.ndim else label
+        latents = self._latents(seed, truncation, first)[: n - first]
+        return Inputs(latents, label, None if conditions is None else conditions[rows])
+
+    def _latents(self, seed: int, truncation: float, first: int) -> Tensor:
+        """Return the block of latents that starts with sample number ``first``."""
+        rng = np.random.default_rng([seed, first])
         latents = torch.from_numpy(rng.standard_normal((_BLOCK, latent_dim_of(self.generator)), np.float32))
         latents[:, : code_dim_of(self.generator)] *= truncation
-        if self.domain.label_weights:
-            picks = torch.special.ndtri(torch.from_numpy(rng.random(_BLOCK)))
-            latents = torch.cat([latents, picks.float()[:, None]], dim=1)
-        label = label[rows] if isinstance(label, Tensor) and label.ndim else label
-        return Inputs(latents[: n - first], label, None if conditions is None else conditions[rows])
+        if not self.domain.label_weights:
+            return latents
+        return torch.cat([latents, torch.special.ndtri(torch.from_numpy(rng.random(_BLOCK))).float()[:, None]], dim=1)
 
     def classes_of(self, batches: Iterable[Inputs]) -> list[str]:
         """Return the class name of each sample in some batches of `inputs`. The list is empty without classes."""
         domain = self.domain
         labels = (domain.pick_labels(latents[:, -1], label) for latents, label, _ in batches if domain.classes)
-        numbers = (each // domain.labels_per_class for each in labels if each is not None)
+        heaviest = (each.argmax(1) if each.ndim == 2 else each for each in labels if each is not None)
+        numbers = (each // domain.labels_per_class for each in heaviest)
         return [domain.classes[number] for part in numbers for number in part.tolist()]
+
+    def warnings(self) -> list[str]:
+        """Return what someone should know before they share the model."""
+        copies = "this model copies its training data, and whoever has it can get some of that back"
+        return [copies] * self.copies + self.domain.codec.warnings()
 
     def match_codec(self, rough: bool = False) -> None:
         """Adjust the codec to the generator's present weights, as `Codec.matched_to` describes."""

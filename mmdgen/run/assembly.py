@@ -58,7 +58,9 @@ def assemble(plan: Plan) -> Assembly:
         options = values_of(settings, TrainingOptions)
         if settings.cuda_graph is None and settings.trainer.callbacks:  # they may read gradients, or change a kernel
             options["cuda_graph"] = False
-        return Assembly(settings, data, digests, FlowModule(start or generator, flow, settings.encoders, **options))
+        module = FlowModule(start or generator, flow, settings.encoders, **options)
+        module.bases = start.bases if start and plan.checkpoint else module.bases  # a run is not its own base
+        return Assembly(settings, data, digests, module)
 
 
 def _starting_model(plan: Plan, settings: Settings) -> Model | None:

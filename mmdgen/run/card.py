@@ -7,6 +7,7 @@ from pathlib import Path
 from mmdgen.errors import printable
 from mmdgen.files import PARTIAL, replacing
 from mmdgen.importing import is_ours
+from mmdgen.lineage import CREDITS, credit_files
 from mmdgen.model import Model
 from mmdgen.resources import RUN_MARK
 
@@ -27,18 +28,15 @@ def write_card(folder: Path, model: Model) -> None:
     """Write ``README.md``. If it exists, the user may have added to it, so only its warnings are brought up to date."""
     path = folder / "README.md"
     text = _without(_read(path), _WARNING_MARKS) if path.exists() else _card(model)
-    if found := warnings_about(model):
+    if found := model.warnings():
         heading = re.search(r"^# .*\n\s*\n", text, re.MULTILINE)
         place = heading.end() if heading else len(text)
         block = "\n".join([_WARNING_MARKS[0], *(f"**Warning: {each}.**\n" for each in found), _WARNING_MARKS[1], ""])
         text = text[:place] + block + text[place:]
     _write(path, text)
-
-
-def warnings_about(model: Model) -> list[str]:
-    """Return what someone should know before they share a model."""
-    copies = "this model copies its training data, and whoever has it can get some of that back"
-    return [copies] * model.copies + model.domain.codec.warnings()
+    for credits in credit_files(model.bases):
+        if not (folder / credits.name).exists():
+            _write(folder / credits.name, _read(credits))
 
 
 def _without(text: str, marks: tuple[str, str]) -> str:
@@ -58,23 +56,31 @@ def _write(path: Path, text: str) -> None:
 def _card(model: Model) -> str:
     domain, parameters = model.domain, sum(parameter.numel() for parameter in model.parameters())
     facts = domain.codec.facts() | {"classes": domain.classes, "pretrained encoders": model.encoders}
+    facts |= {"trained from": model.bases}
     listed = "".join(
         f"    {name}: {printable(json.dumps(items, ensure_ascii=False))}\n" for name, items in facts.items() if items
     )
     condition = f", condition={domain.conditions.example()!a}" if domain.conditions.width else ""
     kind = type(domain.modality)
     own = "" if is_ours(kind) else f", modality={kind.__name__}()"
+    on_the_hub = re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(@.*)?", model.bases[0], re.ASCII) if model.bases else None
+    base = f'base_model: "{on_the_hub[1]}"\n' if on_the_hub else ""
+    credits = "".join(
+        f"\nIt starts from mmdgen's `{name}`, which learned from {CREDITS[name]}.\n"
+        for name in CREDITS
+        if name in model.bases
+    )
     return f"""---
 library_name: mmdgen
 tags: [mmdgen]
----
+{base}---
 
 # A one-step generator
 
 It makes {domain.codec.describe()}. It is a `{type(model.generator).__name__}` of {parameters:,} parameters, trained by
 the noisy maximum mean discrepancy (MMD) gradient flow.
 
-{listed}
+{listed}{credits}
 ```python
 import mmdgen
 

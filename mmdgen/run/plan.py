@@ -124,6 +124,9 @@ def _default_preset(request: Request, data: DataModule, device: torch.device) ->
         for key in TABLE_OPTIONS
         if (value := request.get(key)) is not None
     }
+    flags = {key: str(request.get(key)).lower() for key in ("alpha", "palette")}
+    reading |= {key: flag == "true" for key, flag in flags.items() if flag in ("true", "false")}
+    reading |= {"background": str(colour)} if (colour := request.get("background")) not in (None, "null") else {}
     options = replace(
         data.data_options(), conditions=file and str(file), conditional=False if ignores else None, **reading
     )

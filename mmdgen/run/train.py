@@ -26,7 +26,6 @@ from mmdgen.run.callbacks import budget, verdicts
 from mmdgen.run.callbacks.memorisation import MemorisationCheck
 from mmdgen.run.callbacks.monitor import Monitor
 from mmdgen.run.callbacks.saving import Checkpoints, Saver
-from mmdgen.run.card import warnings_about
 from mmdgen.run.plan import Plan, make_plan
 from mmdgen.run.process import Signals, borrowed_process
 
@@ -112,7 +111,7 @@ class _Run:
         if not exported:
             raise TrainingError(f"{verdict}. Give it more data, or --allow_copies true.")
         say(*self.monitor.calibration(self.module))
-        say(*(f"warning: {each}" for each in warnings_about(self.module.model)), self._closing_line(verdict))
+        say(*(f"warning: {each}" for each in self.module.model.warnings()), self._closing_line(verdict))
         self.trainer.strategy.barrier()
         own = (
             None

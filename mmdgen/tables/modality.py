@@ -2,9 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,9 @@ from mmdgen.tables.reading import Reading
 from mmdgen.vectors.modality import Vectors
 from mmdgen.vectors.writers import TABLE_FILES, table_writers, write_table
 from mmdgen.writers import PICTURES, Order, Writer
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_CHAINED = 256  # columns. A chain's time grows faster than their number
 _PARTS_OF_A_CHAIN = re.compile(r"generator\.(width|depth|bins|dropout)|head\.(kernel.*|smoothing|ridge)")
@@ -114,10 +117,15 @@ class Tables(Vectors):
         texts = (text for field in model.fields for text in (field.name, *field.levels, *field.notation.amount))
         is_ascii = all(str(text).isascii() for text in texts)
 
+        def frames(order: Order) -> Iterator["pd.DataFrame"]:
+            if order.picks:
+                return iter([model.frame_of(order.picks)])
+            return model.frames(order.n, **order.options, given=order.given)
+
         def plot(order: Order, path: Path) -> None:
-            if order.options.get("given"):
+            if order.given:
                 raise InputError(f"rows with given values are written to one of: {', '.join(TABLE_FILES)}.")
             self.plot(order.samples()).save(path)
 
         pictures = dict.fromkeys(PICTURES, Writer(plot, 1_000_000))
-        return table_writers(lambda order: model.frames(order.n, **order.options), is_ascii) | pictures
+        return table_writers(frames, is_ascii) | pictures

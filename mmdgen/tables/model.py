@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
-from mmdgen.model import Inputs, Model
-from mmdgen.model.model import Label
+from mmdgen.model import Inputs, Label, Model, Picks
 from mmdgen.tables.chain import conditioning
 from mmdgen.tables.chain.generator import Chain
 from mmdgen.tables.codec import TableCodec
@@ -80,6 +79,10 @@ class TableModel(Model):
                 yield to_frame(self.fields, torch.cat(pending).numpy(), seed, first)
                 first, pending = first + count, []
 
+    def frame_of(self, picks: Picks) -> "pd.DataFrame":
+        """Return picked rows as a table, with any index among the columns. Their keys are fresh ones."""
+        return to_frame(self.fields, torch.cat(list(map(self._numbers, picks.inputs()))).numpy(), 0, 0)
+
     def fill(
         self, table: "pd.DataFrame | str | os.PathLike", seed: int | None = None, **reading: Any
     ) -> "pd.DataFrame":
@@ -140,7 +143,7 @@ class TableModel(Model):
     def _given(self, n: int, seed: int, label: Label, truncation: float, given: Mapping[Any, Any]) -> Iterator[Tensor]:
         from mmdgen.tables.filling import read_given
 
-        if isinstance(label, Tensor) or truncation != 1:
+        if isinstance(label, Tensor | list) or truncation != 1:
             raise InputError("given values cannot be combined with truncation, or with a class for each row.")
         chain, fields = self._chain("given"), made_fields(self.fields)
         values = read_given(given, self.fields)

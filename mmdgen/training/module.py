@@ -16,6 +16,7 @@ from mmdgen.dataset import DataOptions, Dataset
 from mmdgen.errors import InputError
 from mmdgen.flow import NoisyFlow
 from mmdgen.formats import model_file
+from mmdgen.lineage import UNPUBLISHED
 from mmdgen.model import Domain, Flatten, Model
 from mmdgen.model.generator import WeightedGenerator, latent_dim_of
 from mmdgen.randomness import derive, seeded
@@ -74,6 +75,7 @@ class FlowModule(lightning.LightningModule):
         self.optimiser = Optimiser(self.options)
         self.domain: Domain | None = start.domain if start else None
         self.trained_on = {*(start.encoders if start else ()), *self.space.pretrained_names}
+        self.bases = [start.published_as or UNPUBLISHED, *start.bases] if start else []
         self.is_rehearsal = False
         self.selection: Selection | None = None
         self._parts = Parts(given, self.generator, self.ema_generator, self.space, self.objective, self.optimiser)
@@ -113,6 +115,7 @@ class FlowModule(lightning.LightningModule):
         if self.domain is None:
             raise InputError("this module has not seen any data yet. Fit it first.")
         model = self.domain.modality.model(generator, self.domain, sorted(self.trained_on))
+        model.bases = self.bases
         if not self.domain.conditions.width:
             model.match_codec(rough)
         elif self._real:
@@ -194,6 +197,7 @@ class FlowModule(lightning.LightningModule):
         self.domain = checkpointing.stored_domain(self._resumed, None)
         self.selection = Selection(self.ema_generator) if "selection.step" in checkpoint["state_dict"] else None
         self.trained_on |= set(self._resumed["header"]["encoders"])
+        self.bases = list(self._resumed["header"].get("bases", []))
         self._real = self._source = None
 
     @property

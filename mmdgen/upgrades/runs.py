@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,11 @@ def older_run_data(checkpoint: dict[str, Any], samples: Samples, learned: str, s
     if labels is not None and len(labels) != len(version_1_split(samples)["train"]):
         return None
     return samples.with_note("the pixels differ from those that version 0.1 read from this path; the run goes on")
+
+
+def version_2_samples(samples: Samples) -> Samples:
+    """Return an array's samples as version 0.2 read them, which took any fourth band for opacity."""
+    return replace(samples, alpha=True) if isinstance(samples, ImageSamples) and samples.shape[0] == 4 else samples
 
 
 def _has_new_column(samples: TableSamples) -> bool:

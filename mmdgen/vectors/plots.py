@@ -48,8 +48,12 @@ def point_plot(points: Tensor, data: Tensor | None = None, fixed_view: bool = Fa
 
 
 def walk_frames(steps: Iterator[Tensor]) -> Iterator[Image.Image]:
-    """Draw the points at each step of a walk, over those of its first step."""
+    """Draw the points at each step of a walk, over those of its first step. One point goes along its path."""
     first = next(steps)
+    if len(first) == 1:
+        path = torch.cat([first, *steps])
+        yield from (point_plot(point[None], path, fixed_view=True) for point in path)
+        return
     yield point_plot(first, first, fixed_view=True)
     yield from (point_plot(points, first, fixed_view=True) for points in steps)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,13 +29,14 @@ from mmdgen.run.folder import RunFolder
 from mmdgen.training import FlowModule
 
 _FORECAST_NUMBERS = 2**18  # in the samples from which a report measures coverage
+_PICTURE_SECONDS = 45  # between reports, the latest picture is redrawn this often
 
 
 @dataclass(eq=False)
 class Monitor(lightning.Callback):
     """Measures the generator's moving average on held-out data every so many steps, and reports it.
 
-    These are the only steps at which the host waits for the device.
+    Between reports, the host waits for the device only to keep ``latest.png`` fresh.
 
     Args:
         config: Returns the run's settings as plain data, which are written down when training starts.
@@ -51,6 +53,8 @@ class Monitor(lightning.Callback):
     scorer: Callable[[Model], Row] | None
     history: list[Row] = field(default_factory=list)
     _pairs: PairScorer | None = None
+    _drawn_step: int = -1
+    _drawn_at: float = field(default_factory=time.monotonic)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
@@ -73,8 +77,12 @@ class Monitor(lightning.Callback):
         self.display.advance(trainer.global_step, trainer.max_steps)
         if trainer.global_step % self.every == 0 or trainer.global_step == trainer.max_steps:
             self._report(trainer, pl_module, {"loss": outputs["loss"].item() / trainer.world_size})
+        elif time.monotonic() - self._drawn_at >= _PICTURE_SECONDS:
+            self._redraw(trainer, pl_module)
 
-    def on_train_end(self, *args: Any) -> None:
+    def on_train_end(self, trainer: lightning.Trainer, pl_module: Any) -> None:
+        if trainer.global_step != self._drawn_step:  # it was stopped
+            self._redraw(trainer, pl_module)
         self.display.stop()
 
     def on_exception(self, *args: Any) -> None:
@@ -82,16 +90,30 @@ class Monitor(lightning.Callback):
 
     def look(self, module: FlowModule) -> tuple[Row, Image.Image]:
         """Return the measurements and the picture of a report."""
-        data, found = module.real.data, module.measure()
+        found = module.measure()
         if self.scorer and module.global_step and module.trainer.is_global_zero:
             found |= self.scorer(module.model)
-        model = self.check.model(module, rough=True) or module.model
+        scores, picture = self._preview(module)
+        return found | scores, picture
+
+    def _preview(self, module: FlowModule) -> tuple[Row, Image.Image]:
+        data, model = module.real.data, self.check.model(module, rough=True) or module.model
         scores, picture = data.domain.modality.preview(model, data, self.check.latest)
         if data.domain.conditions.width:
             self._pairs = self._pairs or PairScorer(model, data, _FORECAST_NUMBERS)
             forecasts = self._pairs.forecasts(model, 0)
             scores, picture = scores | forecasts.scores(), with_calibration(picture, forecasts)
-        return found | scores, picture
+        return scores, picture
+
+    def _redraw(self, trainer: lightning.Trainer, module: FlowModule) -> None:
+        if trainer.is_global_zero:
+            self._save(self._preview(module)[1], trainer.global_step, "latest.png")
+
+    def _save(self, picture: Image.Image, step: int, *names: str) -> None:
+        for name in names:
+            with self._unless_held(self.folder.samples / name) as path:
+                pictures.save_picture(picture, path, private=True)
+        self._drawn_step, self._drawn_at = step, time.monotonic()
 
     def calibration(self, module: FlowModule) -> list[str]:
         """Say how well the exported model's intervals hold, and which step it is from, if it takes conditions."""
@@ -130,9 +152,7 @@ class Monitor(lightning.Callback):
                 logger.experiment.add_image("samples", np.asarray(picture.convert("RGB")), step, dataformats="HWC")
         with self._unless_held(self.folder.path / "metrics.csv") as path:
             write_csv(path, self.history)
-        for name in (f"step-{step:07d}.png", "latest.png"):
-            with self._unless_held(self.folder.samples / name) as path:
-                pictures.save_picture(picture, path, private=True)
+        self._save(picture, step, f"step-{step:07d}.png", "latest.png")
         if step % (10 * self.every) == 0 or step == trainer.max_steps:
             with self._unless_held(self.folder.path / "loss.png") as path:
                 pictures.save_picture(_loss_plot(self.history), path)

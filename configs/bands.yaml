@@ -1,0 +1,7 @@
+# Images with 2, or 4 and more bands, and masks (no download)
+version: 1
+preset: images
+encoders:
+  - class_path: mmdgen.nets.Pixels
+  - class_path: mmdgen.nets.Edges
+    init_args: {first: 16}

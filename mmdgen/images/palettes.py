@@ -1,0 +1,73 @@
+"""Masks and pixel art: finding the few values that some bands take, so that samples take no others."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mmdgen.samples import chunks, row_keys
+
+MOST_LEVELS, MOST_COLOURS, MOST_CATEGORIES = 64, 256, 32
+_FLAT = 0.75  # of neighbouring pixels that are equal, in pictures made of regions
+_FIRST_PICTURES = 16  # which are enough to rule out a photograph
+
+
+@dataclass(frozen=True)
+class Palette:
+    """The values that some bands take together.
+
+    Args:
+        bands: Their numbers, counted from 0.
+        values: A row for each value that occurs, in the data's units.
+        one_hot: Whether the values are categories. The generator then has a channel for each, so that no third value
+            appears along the border between two others.
+    """
+
+    bands: list[int]
+    values: list[list[float]]
+    one_hot: bool = False
+
+
+def find_palettes(pictures: np.ndarray, alpha: bool) -> list[Palette]:
+    """Return the palettes of pictures ``(n, h, w, c)``, in the order in which a pixel is to be matched with them.
+
+    That is one for all bands if they have few colours, or else one for each band that has few levels. Transparent
+    pictures have colours only if every pixel is clear or opaque.
+    """
+    count = pictures.shape[3]
+    single = [Palette([band], found) for band in range(count) if (found := _values(pictures, [band], MOST_LEVELS))]
+    if alpha and not (single := [each for each in single if each.bands == [count - 1] and len(each.values) <= 2]):
+        return []
+    bands = list(range(count))
+    found = _values(pictures, bands, MOST_COLOURS) if count > 1 else single[0].values if single else []
+    if not found:
+        return single
+    joint = Palette(bands, found)
+    if alpha:
+        return [*single, joint]
+    some = pictures[:: max(1, len(pictures) // 64)]
+    is_flat = (some[:, :, 1:] == some[:, :, :-1]).all(3).mean() >= _FLAT
+    return [replace(joint, one_hot=bool(is_flat and 2 < len(found) <= MOST_CATEGORIES))]
+
+
+def has_only(pictures: np.ndarray, palette: Palette) -> bool:
+    """Return whether pictures ``(n, h, w, c)`` take no value that is not in a palette of all their bands."""
+    known = row_keys(np.array(palette.values))
+    return all(np.isin(row_keys(part.reshape(-1, part.shape[3])), known).all() for _, part in chunks(pictures))
+
+
+def _values(pictures: np.ndarray, bands: list[int], most: int) -> list[list[float]]:
+    """Return the values of some bands, if there are at most so many and most of them recur. Otherwise, return none."""
+    values, seen_in = dict[int, list[float]](), dict[int, int]()
+    for part in (pictures[:1], pictures[1:_FIRST_PICTURES], pictures[_FIRST_PICTURES:]):
+        for _, chunk in chunks(part, 2**20) if len(part) else ():
+            pixels = chunk[..., bands].reshape(len(chunk), -1, len(bands))
+            starts = np.pad((pixels[:, 1:] != pixels[:, :-1]).any(2), [(0, 0), (1, 0)], constant_values=True)
+            owners, pixels = starts.nonzero()[0], pixels[starts]  # the first pixel of each run stands for it
+            keys, first, places = np.unique(row_keys(pixels), return_index=True, return_inverse=True)
+            if len(values.keys() | set(keys[: most + 1].tolist())) > most:
+                return []
+            counts = np.bincount(np.unique(owners * len(keys) + places) % len(keys))
+            for key, value, count in zip(keys.tolist(), pixels[first].astype(float).tolist(), counts.tolist()):
+                values[key], seen_in[key] = value, seen_in.get(key, 0) + count
+    recurs = 2 * sum(count > 1 for count in seen_in.values()) > len(values)
+    return sorted(values.values()) if recurs else []
