@@ -52,3 +52,8 @@ def _fault(name: str) -> str | None:
     except (RuntimeError, AssertionError, ImportError) as error:
         return str(error).strip().partition("\n")[0].partition(". ")[0][:200]
     return None
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Return whether a device is a CPU with bfloat16 instructions. Without them it is far slower than float32."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -1,6 +1,6 @@
 """The built-in generators and encoders, under the names that configs and model files use for them."""
 
-from mmdgen.images.encoders import Edges, Pixels, Timm
+from mmdgen.images.encoders import Edges, Patches, Pixels, Timm
 from mmdgen.images.generators import ConvNet
 from mmdgen.images.grain import GrainNet
 from mmdgen.images.model import ImageModel
@@ -19,7 +19,7 @@ GENERATORS = {
 }
 """The only classes that loading a model's file may build."""
 
-__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "PhotoNet", "Pixels"]
+__all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "Patches", "PhotoNet", "Pixels"]
 __all__ += ["Chain", "ImageModel", "Picks", "WeightedGenerator", "WeightedProblems"]
 __all__ += ["ConditionalGenerator", "MixtureNet", "Problems", "Subsets", "TableModel", "TableNet", "Timm"]
 

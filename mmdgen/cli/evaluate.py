@@ -5,17 +5,18 @@ import json
 
 from mmdgen.cli.sample import open_model
 from mmdgen.dataset.options import FILE_OPTIONS
+from mmdgen.errors import printable
 from mmdgen.metrics import calibration
 from mmdgen.metrics.copies import what_would_show
-from mmdgen.metrics.report import ScoreRow
+from mmdgen.metrics.report import ScoreRow, Scores
 from mmdgen.run.evaluate import evaluate
+
+_CLASSES_SHOWN = 20
 
 
 def run(args: argparse.Namespace) -> None:
-    options = {
-        key: getattr(args, key)
-        for key in ("n", "seed", "network", "weights", "cache_dir", "device", "conditions", "target", *FILE_OPTIONS)
-    }
+    names = "n", "seed", "network", "weights", "cache_dir", "device", "conditions", "target", "nearest", "overwrite"
+    options = {key: getattr(args, key) for key in (*names, *FILE_OPTIONS)}
     scores = evaluate(model := open_model(args), args.data, **options)
     if args.json:
         print(json.dumps(scores, indent=2))
@@ -29,10 +30,27 @@ def run(args: argparse.Namespace) -> None:
     where = f", above all in {', '.join(map(repr, copying['classes']))}" if copying["classes"] else ""
     clean = f"No copying was found; {what_would_show(copying['visible_rate'])}."
     print(f"The model COPIES the data{where}." if copying["found"] else clean)
+    if args.nearest:
+        print(f"{args.nearest} shows the nearest samples, each to the left of its training image.")
+    if classes := scores.get("classes"):
+        _print_classes(classes)
     if pairs := scores.get("conditional"):
         print(f"\nGiven each sample's {'condition' if model.domain.conditions.width else 'class'}:")
         _print_table(calibration.score_rows(pairs), "linear model")
         print(f"{calibration.in_words(pairs['generated'], pairs['pairs'])}.")
+
+
+def _print_classes(classes: dict[str, dict[str, Scores]]) -> None:
+    worst = sorted(classes, key=lambda name: classes[name]["generated"].get("recall", 0))[:_CLASSES_SHOWN]
+    keys = list({key: None for name in worst for key in classes[name]["generated"]})
+    width = max(len(printable(name)) for name in worst)
+    some = f" The {len(worst)} with the least recall:" if len(worst) < len(classes) else ""
+    print(f"\nBy class, with held-out real samples in brackets.{some}")
+    print(" " * width + "".join(f"{key:>20}" for key in keys))
+    for name in filter(worst.__contains__, classes):
+        own, held = classes[name]["generated"], classes[name].get("held_out", {})
+        cells = (f"{_shown(own.get(key), 3)} ({_shown(held.get(key), 3)})" for key in keys)
+        print(f"{printable(name):<{width}}" + "".join(f"{cell:>20}" for cell in cells))
 
 
 def _print_table(rows: list[ScoreRow], beside: str) -> None:
@@ -42,5 +60,5 @@ def _print_table(rows: list[ScoreRow], beside: str) -> None:
         print(label if ours is None else f"{label:<{width}}{_shown(ours):>12}{_shown(theirs):>16}")
 
 
-def _shown(score: float | None) -> str:
-    return "-" if score is None else format(score, "d" if isinstance(score, int) else ".4g")
+def _shown(score: float | None, digits: int = 4) -> str:
+    return "-" if score is None else format(score, "d" if isinstance(score, int) else f".{digits}g")

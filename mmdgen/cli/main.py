@@ -88,7 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--conditions", metavar="FILE", help="a table or a .npy with the condition of each sample")
     evaluate.add_argument("-n", type=int, help="samples to score (default: as many as are held out, up to 2,000)")
     evaluate.add_argument(
-        "--network", help="fid, or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)"
+        "--network", help="fid, dinov2 or a timm model (default: fid if it can be had, else inception_v3.tv_in1k)"
     )
     evaluate.add_argument(
         "--target", metavar="COLUMN", help="the column to predict from samples (default: the label, or the last)"

@@ -37,6 +37,7 @@ def export(model: Model | str | os.PathLike, path: str | os.PathLike, overwrite:
     if (ending := path.suffix.lower()) not in ENDINGS:
         raise InputError(f"a model cannot be exported to '{path}'. Use one of: {', '.join(ENDINGS)}.")
     model = copy.deepcopy(model).cpu().eval() if isinstance(model, Model) else model_file.load(model)
+    model.bases = [model.published_as] * bool(model.published_as) + model.bases  # its credits go with it
     description = describe(model)
     with output_file(path, overwrite) as partial, warnings.catch_warnings(action="ignore"):
         if ending == ".safetensors":

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mmdgen import hub
+from mmdgen.devices import has_fast_bfloat16
 from mmdgen.errors import DownloadError, InputError
 
 _SMALLEST = 96  # a network that sees fewer pixels knows too little of objects, and a long run stops improving
@@ -70,6 +71,10 @@ class Backbone(nn.Module):
         if own != size:
             images = nn.functional.interpolate(images, size, mode="bilinear", antialias=max(own) > max(size))
         return images.contiguous(memory_format=torch.channels_last)
+
+    def fastest_precision(self) -> torch.autocast:
+        """Return a context that runs the network in bfloat16 on a CPU that has the instructions, else in float32."""
+        return torch.autocast(self.mean.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.mean.device))
 
     def _store_digest(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
         weights = {key: state.pop(f"{prefix}network.{key}") for key in self.network.state_dict()}

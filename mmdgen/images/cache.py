@@ -13,9 +13,11 @@ import numpy as np
 from filelock import FileLock
 
 from mmdgen.files import PARTIAL, private_folder, replacing, write_text
+from mmdgen.resources import cache_folder
 
 _VERSION = 2
-_ENTRY = re.compile(r"[0-9a-f]{24}-(\d+x\d+|[0-9a-f]{24})\.(bin|json)")
+_ENTRY = re.compile(r"[0-9a-f]{24}-(\d+x\d+|[0-9a-f]{24})\.(bin|json|features)")
+_MOST_FEATURE_FILES = 16  # of data that is not in a folder
 
 
 class PictureCache:
@@ -59,6 +61,22 @@ class PictureCache:
                     for name in ("source", ".lock"):
                         (other / name).unlink(missing_ok=True)
                     other.rmdir()
+
+
+def derived_file(pixels: np.ndarray, key: str) -> Path:
+    """Return a private path for features that are computed from some ``pixels``.
+
+    For a folder's pictures it lies beside them, and is removed when they are. Of other data, only the latest are kept.
+    """
+    mapped = Path(getattr(pixels, "filename", None) or "")
+    if _ENTRY.fullmatch(mapped.name):
+        return mapped.with_name(f"{mapped.name[:24]}-{key[:24]}.features")
+    folder = cache_folder() / "features"
+    with contextlib.suppress(OSError):
+        ours = [path for path in private_folder(folder).iterdir() if _ENTRY.fullmatch(path.name)]
+        for path in sorted(ours, key=lambda path: path.stat().st_mtime)[:-_MOST_FEATURE_FILES]:
+            path.unlink()
+    return folder / f"{key[24:48]}-{key[:24]}.features"
 
 
 def _folder_name(source: str) -> str:

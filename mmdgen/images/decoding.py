@@ -193,8 +193,8 @@ def fit_picture(image: Image.Image, how: Decoding, profile: bytes | None = None)
     fill: tuple[int, ...] | None = None
     is_exact, grey = bool(frame.exact_bands), image.mode in ("1", "L", "LA")
     if how.background is None:
-        image, fill = frame.resized(image.convert("RGBA"), is_exact), (0, 0, 0, 0)
-        opacity = np.asarray(image)[..., 3:]
+        clear = frame.of_bands(np.asarray(image.convert("RGBA")), alpha=True)
+        image, opacity = Image.fromarray(clear), clear[..., 3:]
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, how.background), image.convert("RGBA"))
         grey, fill = grey and len(set(how.background)) == 1, how.background

@@ -81,7 +81,8 @@ def nearest_picture(model: Model, data: Dataset, seed: int) -> Image.Image:
     matches = search.of_samples(model.stream(_SEARCHED, seed))
     ranked = np.lexsort([matches.distances, matches.distances / matches.reaches.clip(1e-12)])
     numbers = ranked[np.sort(np.unique(matches.rows[ranked], return_index=True)[1])][:_PAIRS]  # no image twice
-    picks = model.pick(numbers.tolist(), seed)
+    usual = model.usual_conditions
+    picks = model.pick(numbers.tolist(), seed, condition=None if usual is None else usual[numbers % len(usual)])
     samples, real = picks.samples().cpu(), data.rows(matches.rows[numbers])
     errors = [(search.embed(codec.encode_batch(samples) - x)).flatten(1).norm(dim=1) for x in (real, real.flip(3))]
     real = codec.decode(torch.where((errors[1] < errors[0])[:, None, None, None], real.flip(3), real))

@@ -38,6 +38,27 @@ class Pixels(Flatten):
         return rearrange(filled, "n c (row h) (column w) -> n (row column) (h w c)", row=self.grid, column=self.grid)
 
 
+class Patches(Encoder):
+    """An image cut into small squares, as one block of positions. It shows how bands and neighbours go together.
+
+    Args:
+        side: Pixels a side of each square.
+    """
+
+    cheap, position_blocks = True, 1
+
+    def __init__(self, side: int = 2) -> None:
+        super().__init__()
+        require_positive(side=side)
+        self.side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim != 4 or min(images.shape[2:]) < self.side:
+            raise InputError(f"the Patches encoder is for images of at least {self.side} pixels a side.")
+        squares = images.unfold(2, self.side, self.side).unfold(3, self.side, self.side)
+        return rearrange(squares, "n c row column h w -> n (row column) (h w c)")
+
+
 class Edges(Encoder):
     """Two layers of local edge and texture detectors. It is cheap, and needs no download and no training.
 

@@ -94,8 +94,9 @@ class ImageFit:
         samples = self.framed(samples if samples.row_names else self._with_alpha(samples))
         pixels, palettes = samples.pixels, self._palettes(samples)
         ranges = band_ranges(pixels, samples.value_range, samples.alpha)
-        if palettes and pixels.shape[3] == 1 and 0 < np.ptp(levels := palettes[0].values) < MOST_LEVELS:
-            ranges = [] if np.ptp(levels) == np.ptp(samples.value_range) else [[levels[0][0], levels[-1][0]]]
+        if palettes and pixels.shape[3] == 1 and samples.value_range == (0, 255):
+            (least,), *_, (greatest,) = palettes[0].values * 2
+            ranges = [[least, greatest]] if least < greatest < MOST_LEVELS else ranges  # a mask's, and not dark grey
         return replace(samples, background=self.background, band_ranges=ranges, palettes=palettes)
 
     def _with_alpha(self, samples: ImageSamples) -> ImageSamples:

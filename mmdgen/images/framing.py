@@ -29,7 +29,7 @@ class Frame:
         return max(factors) if self.method == "crop" else min(*factors, 1 if self.method == "pad" else np.inf)
 
     def resized(self, image: Image.Image, is_exact: bool) -> Image.Image:
-        """Scale a picture, and crop it if that is the method. Pillow weighs colours by their opacity as it does."""
+        """Scale a picture, and crop it if that is the method."""
         if image.size == self.size[::-1]:
             return image
         blend = Image.Resampling.NEAREST if is_exact else Image.Resampling.LANCZOS

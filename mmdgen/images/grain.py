@@ -68,6 +68,7 @@ class GrainNet(PictureGenerator):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
+        self.offset_dim = 4 * math.prod(self.first_map) * width
         channels = [width, *(max(min(width, _NARROWEST), width >> i) for i in range(count))]
         self.stages = nn.ModuleList(
             _Stage(a, b, noisy=i > 0, blocks=blocks if i < _REFINED_STAGES else 0)
@@ -82,6 +83,8 @@ class GrainNet(PictureGenerator):
         x, maps = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), []
         for stage, noise in zip(self.stages, noises):
             x = stage(x, noise)
+            if not maps and self.classes and labels is not None and math.prod(labels.shape[1:]) > len(self.classes.weight):
+                x = x + x.detach().std(1, keepdim=True) * labels[:, -self.offset_dim :].view(x.shape)
             maps.append(x)
         shown = zip(maps[-len(self.outs) :], self.outs)
         first, *details = (narrowing_convolution(functional.leaky_relu(x, 0.2), out) for x, out in shown)

@@ -1,9 +1,11 @@
 """``mmdgen eval`` for images: distances, precision and recall in the features of a pretrained network, the *judge*."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import cast
 
+import numpy as np
 import torch
 from rich.console import Console
 from rich.text import Text
@@ -12,9 +14,15 @@ from torch import Tensor, nn
 from mmdgen.dataset import Dataset
 from mmdgen.errors import InputError
 from mmdgen.images import judges
+from mmdgen.images.codec import ImageCodec
+from mmdgen.images.feature_cache import remembered_features
+from mmdgen.images.showing import shown
 from mmdgen.metrics import distances
+from mmdgen.metrics.classes import class_scores
 from mmdgen.metrics.report import PUBLISHED_SAMPLES, Report, Scores, Scoring, compared_rows, make_report
 from mmdgen.model import Model
+
+_MOST_FOR_NEIGHBOURS, _MOST_FOR_BANDS = 10_000, 2000  # images
 
 
 class ImageScorer:
@@ -26,11 +34,15 @@ class ImageScorer:
 
     def __init__(self, network: nn.Module, data: Dataset, scoring: Scoring) -> None:
         self.network, self.data, self.scoring, self.name = network.eval(), data, scoring, str(network.name)
+        self.codec = cast(ImageCodec, data.domain.codec)
         self.reference, self.held, self.n = compared_rows(data, scoring.n)
+        # Precision and recall move with the count, so every set gets the same.
+        self.count = min(self.n, len(self.held) or len(self.reference), _MOST_FOR_NEIGHBOURS)
 
     def check(self, model: Model) -> None:
         """Refuse a model that was trained on the features of the scoring network."""
-        if self.name.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
+        own = str(getattr(self.network, "pretrained_name", self.name))
+        if own.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
             raise InputError(
                 f"this model is trained on the features of {self.name}, which would flatter it. "
                 "Score it with another network."
@@ -39,35 +51,49 @@ class ImageScorer:
     def __call__(self, model: Model) -> Report:
         """Return every score, for the model and for held-out real images."""
         self.check(model)
-        scores = {"generated": self._of_model(model)}
-        scores |= {"held_out": self._compare(self.data.stream(self.held, 256))} if len(self.held) else {}
+        features = {"generated": self._of_model(model)}
+        features |= {"held_out": self._of_rows(self.held)} if len(self.held) else {}
+        scores = {name: self._compare(each) for name, each in features.items()}
+        if not self.codec.is_ordinary and not self.codec.categories:
+            real = _band_moments(self._samples(self.data.partition.train[:_MOST_FOR_BANDS]))
+            sets = model.stream(_MOST_FOR_BANDS, self.scoring.seed), self._samples(self.held[:_MOST_FOR_BANDS])
+            scores = {name: own | _band_errors(_band_moments(x), real) for (name, own), x in zip(scores.items(), sets)}
         finder = self.data.domain.modality.copy_finder(self.data)
-        return make_report(scores, len(self.reference), model, finder, self.scoring, "image") | {"network": self.name}
+        report = make_report(scores, len(self.reference), model, finder, self.scoring, "image")
+        return report | {"network": self.name, "classes": self._by_class(model, features)}
 
     def for_logging(self, model: Model) -> Scores:
         """Return the model's distances, precision and recall, under names that end with the network's."""
-        return {f"{key}[{self.name}]": value for key, value in self._of_model(model).items() if key != "samples"}
+        scores = self._compare(self._of_model(model))
+        return {f"{key}[{self.name}]": value for key, value in scores.items() if key != "samples"}
 
-    def _of_model(self, model: Model) -> Scores:
+    def _of_model(self, model: Model) -> Tensor:
         self.network.to(next(model.parameters()).device)
-        return self._compare(model.stream(self.n, self.scoring.seed))
+        return self._features(model.stream(self.n, self.scoring.seed), cast(ImageCodec, model.domain.codec))
 
     @functools.cached_property
     def _real(self) -> Tensor:
-        return self._features(self.data.stream(self.reference, 256))
+        return self._of_rows(self.reference)
+
+    def _of_rows(self, rows: np.ndarray) -> Tensor:
+        def encode() -> Tensor:
+            return self._features(self._samples(rows), self.codec)
+
+        return remembered_features(self.network, self.data, rows, encode)
+
+    def _samples(self, rows: np.ndarray) -> Iterator[Tensor]:
+        return map(self.codec.decode, self.data.stream(rows, 256))
 
     @torch.no_grad()
-    def _features(self, batches: Iterable[Tensor]) -> Tensor:
+    def _features(self, batches: Iterable[Tensor], codec: ImageCodec) -> Tensor:
         device = next(self.network.parameters()).device
-        parts = (part.to(device) for batch in batches for part in batch.split(256 if device.type == "cuda" else 8))
+        parts = (part for batch in batches for part in batch.split(256 if device.type == "cuda" else 8))
+        seen = (_as_judged(codec, part).to(device) for part in parts)
         with torch.autocast(device.type, enabled=False):
-            return torch.cat([self.network((255 * part).round() / 255) for part in parts])  # as saved to a file
+            return torch.cat([self.network((255 * part).round() / 255) for part in seen])  # as saved to a file
 
-    def _compare(self, batches: Iterable[Tensor]) -> Scores:
-        features = self._features(batches)
-        # Precision and recall move with the count, so every set gets the same.
-        count = min(len(features), len(self.held) or len(self.reference), 10_000)
-        precision, recall = distances.precision_recall(features[:count], self._real[:count])
+    def _compare(self, features: Tensor) -> Scores:
+        precision, recall = distances.precision_recall(features[: self.count], self._real[: self.count])
         return {
             "samples": len(features),
             "frechet": distances.frechet_distance(features, self._real),
@@ -75,6 +101,46 @@ class ImageScorer:
             "precision": precision,
             "recall": recall,
         }
+
+    def _by_class(self, model: Model, features: dict[str, Tensor]) -> dict[str, dict[str, Scores]]:
+        samples, count = self.data.samples, self.count
+        if samples.labels is None:
+            return {}
+        places = {name: number for number, name in enumerate(samples.classes)}
+        asked = [places.get(name, -1) for name in model.classes_of(model.inputs(count, self.scoring.seed))]
+        labels = {"generated": np.array(asked) if max(asked, default=-1) >= 0 else None}
+        labels |= {"held_out": samples.labels[self.held[:count]]}
+        real = self._real[:count], samples.labels[self.reference[:count]]
+        found = {
+            name: class_scores(each[:count], labels[name], *real, self.scoring.seed) for name, each in features.items()
+        }
+        return {samples.classes[n]: {name: own[n] for name, own in found.items()} for n in found["generated"]}
+
+
+def _as_judged(codec: ImageCodec, samples: Tensor) -> Tensor:
+    """Return samples as grey or colour pictures: masks in colours, transparency over grey, and other bands mixed."""
+    if codec.categories:
+        return shown(codec, samples)
+    if codec.alpha:
+        samples = samples[:, :-1] * samples[:, -1:] + (1 - samples[:, -1:]) / 2
+    if samples.shape[1] == 2:
+        return torch.cat([samples, samples.mean(1, keepdim=True)], dim=1)
+    return torch.stack([part.mean(1) for part in samples.tensor_split(min(3, samples.shape[1]), dim=1)], dim=1)
+
+
+def _band_moments(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each band's mean and standard deviation over all pixels, and the bands' correlations."""
+    count, total, products = 0, torch.zeros(()), torch.zeros(())
+    for pixels in (part.cpu().movedim(1, -1).flatten(0, 2).double() for batch in batches for part in batch.split(16)):
+        count, total, products = count + len(pixels), total + pixels.sum(0), products + pixels.T @ pixels
+    covariance = products / count - torch.outer(mean := total / count, mean)
+    spread = covariance.diagonal().clamp_min(1e-12).sqrt()
+    return mean, spread, covariance / torch.outer(spread, spread)
+
+
+def _band_errors(own: tuple[Tensor, Tensor, Tensor], real: tuple[Tensor, Tensor, Tensor]) -> Scores:
+    errors = (own[0] - real[0]) / real[1], own[1] / real[1] - 1, own[2] - real[2]
+    return {f"band_{name}": float(each.abs().max()) for name, each in zip(("mean", "spread", "correlation"), errors)}
 
 
 def score_images(model: Model, data: Dataset, scoring: Scoring) -> Report:
@@ -93,9 +159,10 @@ def report_scorer(network: str, model: Model, data: Dataset) -> Callable[[Model]
 
 
 def label_of(key: str, scores: Report) -> str | None:
-    """Return the printed name of a score that depends on the judge. It is FID only under the published protocol."""
-    is_standard = scores["network"] == judges.STANDARD
-    if key == "frechet" and is_standard and scores["generated"]["samples"] == PUBLISHED_SAMPLES:
-        return "FID"
-    name = "standard Inception" if is_standard else scores["network"]
-    return f"{key} ({name})" if key in ("frechet", "kid", "precision", "recall") else None
+    """Return the printed name of a score. A distance has its published name only under the published protocol."""
+    published, network = judges.PUBLISHED.get(scores["network"], ("", scores["network"]))
+    if key == "frechet" and published and scores["generated"]["samples"] == PUBLISHED_SAMPLES:
+        return published
+    if key.startswith("band_"):
+        return f"largest error in a band's {key.removeprefix('band_')}"
+    return f"{key} ({network})" if key in ("frechet", "kid", "precision", "recall") else None

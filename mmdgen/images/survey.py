@@ -73,14 +73,18 @@ class Survey:
         headers = list(self._headers.items())[:_PICTURES]
         pictures = (decoding.own_pixels(self.opener(name)) for name, header in headers if header.may_be_transparent)
         count = sum(each is not None and (each[..., -1] < 0.98 * opaque(each.dtype)).mean() > 0.01 for each in pictures)
-        return count > _ENOUGH_TRANSPARENT * len(headers)
+        return count > max(1, _ENOUGH_TRANSPARENT * len(headers))  # not for a stray logo among photographs
 
     @functools.cached_property
     def _palettes(self) -> list[int]:
         """The bands that take only a few values."""
         strips: list[np.ndarray] = []
         for name, header in list(self._headers.items())[:_PICTURES]:
-            pixels = None if header.is_lossy else decoding.own_pixels(self.opener(name))
+            pixels = (
+                None
+                if header.is_lossy or bool(header.layout) != bool(self._layout)
+                else decoding.own_pixels(self.opener(name))
+            )
             if pixels is None or (strips and pixels.shape[2] != strips[0].shape[2]):
                 continue
             places = np.linspace(0, pixels[..., 0].size - 1, _COMPARED_PIXELS).astype(int)

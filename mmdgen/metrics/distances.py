@@ -32,8 +32,11 @@ def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
     from torchmetrics.image.kid import KernelInceptionDistance
 
     size = min(1000, len(fake), len(real))
+    subsets = 1 if size == len(fake) == len(real) else 20  # which would all be the same
     with warnings.catch_warnings(action="ignore"):  # it warns that it keeps the features in memory
-        metric = KernelInceptionDistance(_Given(real.shape[1]), subsets=20, subset_size=size, sync_on_compute=False)
+        metric = KernelInceptionDistance(
+            _Given(real.shape[1]), subsets=subsets, subset_size=size, sync_on_compute=False
+        )
     metric.update(real.cpu().double(), real=True)
     metric.update(fake.cpu().double(), real=False)
     with seeded(seed):
@@ -42,15 +45,16 @@ def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
 
 def precision_recall(fake: Tensor, real: Tensor, neighbours: int = 3) -> tuple[float, float]:
     """Return the share of each set within the other's nearest-neighbour balls (Kynkäänniemi et al., 2019)."""
-
-    def covered(points: Tensor, by: Tensor) -> float:
-        k = min(neighbours, len(by) - 1) + 1  # each point is its own nearest neighbour
-        radii = torch.cat([torch.cdist(part, by).topk(k, largest=False).values[:, -1] for part in by.split(1024)])
-        inside = torch.cat([(torch.cdist(part, by) <= radii).any(1) for part in points.split(1024)])
-        return inside.double().mean().item()
-
     fake, real = in_float64(fake), in_float64(real)
-    return covered(fake, real), covered(real, fake)
+    shares = [within_reach(*pair, neighbours).double().mean().item() for pair in [(fake, real), (real, fake)]]
+    return shares[0], shares[1]
+
+
+def within_reach(points: Tensor, others: Tensor, neighbours: int = 3) -> Tensor:
+    """Return which ``points`` lie in the ball of any of the ``others``, which reaches to its nearest ``neighbours``."""
+    k = min(neighbours, len(others) - 1) + 1  # each point is its own nearest neighbour
+    radii = torch.cat([torch.cdist(part, others).topk(k, largest=False).values[:, -1] for part in others.split(1024)])
+    return torch.cat([(torch.cdist(part, others) <= radii).any(1) for part in points.split(1024)])
 
 
 def sliced_wasserstein(fake: Tensor, real: Tensor, seed: int = 0, directions: int = 256) -> float:

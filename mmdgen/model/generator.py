@@ -41,6 +41,8 @@ class Generator(nn.Module):
             Truncation and the paired start act on these alone.
         init_args: The constructor's arguments, as JSON values. A model file stores them to build the network again.
         blends_labels: Whether ``labels`` may also be rows of weights ``(n, labels)``, for a smooth walk between them.
+        offset_dim: How many more numbers such a row may end with, which shift the first feature map. Projection uses
+            them to reach pictures that no latent gives.
         stores_statistics: Whether `initialise` keeps statistics of each label's real samples among the weights.
     """
 
@@ -48,6 +50,7 @@ class Generator(nn.Module):
     code_dim: int | None = None
     init_args: dict[str, Any]
     blends_labels = False
+    offset_dim = 0
     stores_statistics = False
 
     @classmethod
@@ -186,7 +189,7 @@ def with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) 
         raise InputError("the generator's num_classes must be the number of the data's labels, or 0 if it has none.")
     if classes is None or labels is None:
         return x
-    return x + (labels @ classes.weight if labels.is_floating_point() else classes(labels))
+    return x + (labels[:, : len(classes.weight)] @ classes.weight if labels.is_floating_point() else classes(labels))
 
 
 class Trunk(nn.Module):

@@ -186,7 +186,11 @@ class Model(nn.Module):
         """Return the class name of each sample in some batches of `inputs`. The list is empty without classes."""
         domain = self.domain
         labels = (domain.pick_labels(latents[:, -1], label) for latents, label, _ in batches if domain.classes)
-        heaviest = (each.argmax(1) if each.ndim == 2 else each for each in labels if each is not None)
+        heaviest = (
+            each[:, : len(domain.label_weights)].argmax(1) if each.ndim == 2 else each
+            for each in labels
+            if each is not None
+        )
         numbers = (each // domain.labels_per_class for each in heaviest)
         return [domain.classes[number] for part in numbers for number in part.tolist()]
 

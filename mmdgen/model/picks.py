@@ -34,6 +34,7 @@ class Picks:
         condition: The numbers of each one's condition, if the model takes any.
         numbers: What each is called in a numbered grid.
         blend: If set, weights ``(n, labels)`` over the generator's labels, in place of the one that a latent picks.
+            Each row may end with `Generator.offset_dim` more numbers.
         truncation: That of the latents, which their variations get too.
         is_walk: Whether they are the frames of a loop.
 
@@ -103,7 +104,9 @@ class Picks:
             moves = torch.special.ndtr(drawn[:, -1]) < (strength - _KEEPS_ITS_CLUSTER) / (1 - _KEEPS_ITS_CLUSTER)
             latents[:, -1] = torch.where(moves, fresh[:, -1], each.latents[:, -1])
             if blend is not None:
-                blend = torch.where(moves[:, None], replace(each, latents=latents, blend=None).weights(), blend)
+                own = replace(each, latents=latents, blend=None).weights()
+                weights, offsets = blend.tensor_split([own.shape[1]], dim=1)
+                blend = torch.cat([torch.where(moves[:, None], own, weights), (1 - strength) * offsets], dim=1)
         return replace(each, latents=latents, blend=blend, numbers=list(range(len(latents))))
 
     def walk(self, frames: int = 72) -> "Picks":

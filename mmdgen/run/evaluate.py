@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,11 +15,13 @@ from mmdgen.dataset.options import FILE_OPTIONS
 from mmdgen.devices import choose_device
 from mmdgen.errors import InputError, printable
 from mmdgen.formats import model_file
+from mmdgen.formats.sample_files import output_file
 from mmdgen.metrics.calibration import PairScorer
 from mmdgen.metrics.report import Scoring, check_shape
 from mmdgen.model import Model
 from mmdgen.run.process import borrowed_process
 from mmdgen.run.settings.limits import check_limits
+from mmdgen.writers import PICTURES
 
 
 def evaluate(
@@ -33,6 +36,8 @@ def evaluate(
     device: str | torch.device = "auto",
     conditions: str | os.PathLike | None = None,
     target: str | None = None,
+    nearest: str | os.PathLike | None = None,
+    overwrite: bool = False,
     **reading: str | None,
 ) -> dict[str, Any]:
     """Score a model against real data, as ``mmdgen eval --json`` does.
@@ -42,22 +47,27 @@ def evaluate(
         data: Anything that `mmdgen.train` takes. Images are fitted to the model's size and channels.
         n: How many samples to score. By default, as many as are held out, up to 2,000.
         seed: Decides the samples, and all that is random in a score.
-        network: The network in whose features images are scored: ``fid``, or a timm model. By default ``fid`` if it
-            can be had.
+        network: The network in whose features images are scored: ``fid``, ``dinov2`` or a timm model. By default
+            ``fid`` if it can be had.
         weights: A local file for a timm model.
         cache_dir: Where data sets and decoded folders are kept.
         device: Where the model and that network run. By default, a CUDA GPU that works, or else the CPU.
         conditions: A file with the condition of each sample of ``data``.
         target: The column of a table that a predictor is to learn from samples. By default the label, or the last.
+        nearest: A ``.png`` to draw the samples that are nearest to training images in, each beside that image.
+        overwrite: Let it replace a file that mmdgen did not write.
         reading: For a table's file: ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
 
     Returns:
         The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for
         a small set. ``copying`` says whether the model copies the data. For a model that takes conditions or
-        classes, ``conditional`` holds its scores on held-out pairs, beside those of a linear regression.
+        classes, ``conditional`` holds its scores on held-out pairs, beside those of a linear regression. For
+        images with labels, ``classes`` holds both sets of scores for each class.
     """
     with borrowed_process():
         check_limits({"n": n})
+        if nearest is not None and Path(nearest).suffix.lower() not in PICTURES:
+            raise InputError(f"the nearest images are drawn in one of: {', '.join(PICTURES)}.")
         if unknown := set(reading) - set(FILE_OPTIONS):
             raise TypeError(f"evaluate() got an unexpected keyword argument {min(unknown)!r}")
         chosen, source = choose_device(device), open_source(data, cache_dir=cache_dir)
@@ -78,5 +88,8 @@ def evaluate(
         pairs = PairScorer.of(model, real)
         if pairs and pairs.conditions is not None:
             model.usual_conditions = pairs.conditions[real.partition.validation]
+        if nearest is not None:
+            with output_file(Path(nearest).expanduser(), overwrite, private=True) as path:
+                modality.nearest_picture(model, real, seed).save(path)
         report = modality.evaluate(model, real, Scoring(n, seed, network, weights, target))
         return report | ({"conditional": pairs.report(model, seed)} if pairs else {})

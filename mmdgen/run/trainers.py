@@ -15,6 +15,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
+from mmdgen.devices import has_fast_bfloat16
 from mmdgen.errors import InputError
 from mmdgen.run.callbacks.saving import Checkpoints
 from mmdgen.run.folder import RunFolder
@@ -91,7 +92,7 @@ def choose_precision(asked: Any, device: torch.device, suits_16_bits: bool, with
         return asked
     if device.type == "cuda" and suits_16_bits:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if device.type == "cpu" and with_backbone and torch.cpu._is_avx512_bf16_supported():
+    if with_backbone and has_fast_bfloat16(device):
         return "bf16-mixed"
     return "32-true"
 

@@ -29,10 +29,8 @@ def with_value(values, row, value):
         (np.zeros((0, 2)), "at least 2"),
         (np.ones((9, 2)), "all the same"),
         (np.zeros((4, 8, 8, 3, 1)), "has shape"),
-        (np.zeros((4, 5, 16, 16), np.uint8), "1, 3 or 4 channels"),
+        (np.zeros((2, 16, 16, 600), np.uint8), "limit of 512 bands"),
         (np.zeros((40, 5, 2)), "reshape"),
-        (RNG.standard_normal((4, 16, 16)), "not clear what is black"),
-        (with_value(RNG.random((4, 16, 16)), 2, 3), "to 3, so it is not clear"),
     ],
 )
 def test_a_bad_array_is_refused_with_its_cause(values, message, tmp_path):

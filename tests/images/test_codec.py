@@ -44,7 +44,7 @@ def test_float_images_of_one_shape_keep_their_aspect_and_their_dtype(own, size):
 def test_large_and_transparent_image_arrays():
     images = np.zeros((2, 100, 100, 4), np.uint8)
     images[1] = (10, 20, 30, 255)
-    rows = ArrayDataModule(images).prepared().samples.values
+    rows = ArrayDataModule(images, background="white").prepared().samples.values
     assert rows.shape == (2, 32, 32, 3)
     assert rows[:, 5, 5].tolist() == [[255, 255, 255], [10, 20, 30]]
 

@@ -8,6 +8,8 @@ import tifffile
 from PIL import Image
 from support.folders import read, save
 
+from mmdgen.data import ImageDataModule
+
 RAMP = np.arange(4096).reshape(64, 64)
 
 
@@ -39,10 +41,15 @@ DEEP = {
 
 
 @pytest.mark.parametrize("name", DEEP)
-def test_deep_pictures_are_scaled_by_the_whole_sets_range(name, tmp_path):
+def test_deep_pictures_are_scaled_by_the_whole_sets_range_and_keep_their_depth_unless_mixed(name, tmp_path):
     DEEP[name](tmp_path / f"a {name}", RAMP)
     DEEP[name](tmp_path / f"b {name}", RAMP // 2)
-    np.testing.assert_allclose(read(tmp_path).values, np.stack([RAMP, RAMP // 2]) * 255 / 4095, atol=0.6)
+    expected = np.stack([RAMP, RAMP // 2]) / 4095
+    np.testing.assert_allclose(ImageDataModule(tmp_path).rows(np.arange(2))[:, 0], expected, atol=1e-6)
+    save(tmp_path / "c.png", Image.new("L", (64, 64)))
+    mixed = read(tmp_path).values[:2]
+    assert mixed.dtype == np.uint8
+    assert np.corrcoef(mixed.ravel(), expected.ravel())[0, 1] > 0.9999
 
 
 def test_a_12_bit_scan_beside_ordinary_pictures(tmp_path):
@@ -64,12 +71,14 @@ def test_a_16_bit_colour_picture_is_turned_as_an_8_bit_one_is(orientation, plane
             tifffile.imwrite(
                 tmp_path / folder / f"{i}.tif", picture, photometric="rgb", planarconfig=planes, extratags=tags
             )
-    np.testing.assert_array_equal(read(tmp_path / "deep").values, read(tmp_path / "plain").values)
+    np.testing.assert_array_equal(read(tmp_path / "deep").values / 257, read(tmp_path / "plain").values)
 
 
 @pytest.mark.parametrize("channels", [2, 4])
-def test_a_transparent_16_bit_picture_lies_over_its_brightest_level(channels, tmp_path):
+def test_a_transparent_16_bit_picture_stays_so_or_lies_over_its_brightest_level(channels, tmp_path):
     picture = np.stack([RAMP] * (channels - 1) + [np.where(RAMP % 2, 65535, 0)], -1).astype("u2")
     for name, values in [("a.png", picture), ("b.png", picture[::-1].copy())]:
         (tmp_path / name).write_bytes(imagecodecs.png_encode(values))
-    np.testing.assert_allclose(read(tmp_path).values[0], (np.where(RAMP % 2, RAMP, 4095) - 1) * 255 / 4094, atol=0.6)
+    np.testing.assert_array_equal(read(tmp_path).values[0], picture * (RAMP % 2)[..., None])
+    flat = read(tmp_path, background="white").values[0]
+    np.testing.assert_allclose(flat, (np.where(RAMP % 2, RAMP, 4095) - 1) * 255 / 4094, atol=0.6)

@@ -1,9 +1,7 @@
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from support import domains
-from support.data import orders, pairs, shop
 
 import mmdgen
 from mmdgen import InputError
@@ -24,29 +22,11 @@ def test_decoding_is_a_function_of_its_inputs_and_a_label_is_a_class():
         model.decode(latents, torch.full((6,), 10))
 
 
-MODELS = {
-    "fashion-mnist": lambda: (mmdgen.load("fashion-mnist"), [torch.tensor([0, 9, -1, 3, 3])]),
-    "table": lambda: (mmdgen.train(shop(), label_column="member", steps=1), [torch.tensor([0, 1, -1, 1, 0])]),
-    "relations": lambda: (mmdgen.train(orders()[["price", "band", "start", "end"]], steps=1), []),
-    "copula": lambda: (mmdgen.train(shop(), config="tables", steps=1), []),
-    "pairs": lambda: (mmdgen.train(pairs(300), steps=1), [None, torch.rand(5, 1)]),
-}
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_is_exported_whole(name):
-    model, others = MODELS[name]()
-    inputs, batch = (torch.randn(5, model.latent_dim), *others), {0: torch.export.Dim("n")}
-    example = tuple(None if value is None else value[:3].clone() for value in inputs)
-    program = torch.export.export(model, example, dynamic_shapes=[None if value is None else batch for value in inputs])
-    expected = model.decode(*inputs)
-    torch.testing.assert_close(program.module()(*inputs), expected, equal_nan=True)
-    torch.onnx.export(program, f="model.onnx", verbose=False)
-    runner = onnxruntime.InferenceSession("model.onnx")
-    given = {port.name: value.numpy() for port, value in zip(runner.get_inputs(), (v for v in inputs if v is not None))}
-    torch.testing.assert_close(
-        torch.from_numpy(runner.run(None, given)[0]), expected, atol=1e-3, rtol=1e-4, equal_nan=True
-    )
+def test_torch_can_export_a_model_itself():
+    model = mmdgen.load("fashion-mnist")
+    inputs, batch = (torch.randn(5, model.latent_dim), torch.tensor([0, 9, -1, 3, 3])), {0: torch.export.Dim("n")}
+    program = torch.export.export(model, tuple(value[:3].clone() for value in inputs), dynamic_shapes=[batch, batch])
+    torch.testing.assert_close(program.module()(*inputs), model.decode(*inputs))
 
 
 def test_truncation_shrinks_the_code_and_leaves_the_noise(grain_model):

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 from support import commands
 from support.data import shop
+from support.paths import ROOT
 
 import mmdgen
 from mmdgen.formats import model_file
+from mmdgen.run.card import write_card
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -51,3 +53,16 @@ def test_git_takes_the_model_and_the_users_own_files_and_nothing_private(before)
     taken = subprocess.run(["git", "ls-files"], cwd="out", capture_output=True, text=True).stdout.split()
     own = {"LICENSE", "model.onnx", "notes.txt"} - {before}
     assert set(taken) == {".gitignore", "README.md", "generator.safetensors", *own}
+
+
+def test_the_card_of_a_model_trained_from_another_names_it_and_keeps_its_credits(workdir):
+    for steps in (1, 2):
+        mmdgen.train("moons", init="ring", steps=steps, out="private-name")
+    further = mmdgen.train("moons", init="private-name", steps=1, out="next")
+    assert further.bases == ["a local model", "ring"]
+    assert "private-name" not in (workdir / "next/README.md").read_text()
+    further.bases = ["hf:some/one@main", mmdgen.load("flowers").published_as]
+    write_card(folder := workdir / "other", further)
+    assert 'base_model: "some/one"' in (card := (folder / "README.md").read_text())
+    assert "flowers-credits.txt, under CC BY 2.0" in card
+    assert (folder / "flowers-credits.txt").read_bytes() == (ROOT / "checkpoints/flowers-credits.txt").read_bytes()

@@ -47,6 +47,9 @@ def parse(
             settings = parser.parse_args(arguments, namespace=parser.parse_object(config))
     except jsonargparse.ArgumentError as error:
         raise InputError(f"unknown or wrong setting: {error}") from None
+    for key, text in (config | dict(overrides)).items():
+        if isinstance(text, str) and text.lstrip().startswith("#") and settings.get(key) is None:
+            settings[key] = text  # a colour, or a column's name, which YAML took for a comment
     for key, default in parser.get_defaults().items(branches=True):
         if default is not None and settings.get(key) is None:  # jsonargparse lets null through for any type
             raise InputError(f"{key} cannot be null.")
