@@ -35,7 +35,7 @@ terms:
     weight: 1.2
     head:
       class_path: mmdgen.heads.Whitened
-      init_args: {balance: true}
+      init_args: {balance: true, bfloat16: true}
 noise:
   class_path: mmdgen.schedules.LinearToZero
   init_args: {beta: 0.05}

@@ -48,6 +48,13 @@ def require_positive(**values: float) -> None:
             raise InputError(f"{name} must be positive, but is {value}.")
 
 
+def require_not_negative(**values: float) -> None:
+    """Raise an `InputError` that names the first value that is not a finite number of 0 or more."""
+    for name, value in values.items():
+        if not 0 <= value < float("inf"):
+            raise InputError(f"{name} must be 0 or more, but is {value}.")
+
+
 def require_share(**values: float) -> None:
     """Raise an `InputError` that names the first value that is below 0, or not below 1."""
     for name, value in values.items():

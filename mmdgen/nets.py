@@ -3,9 +3,10 @@
 from mmdgen.images.encoders import Edges, Patches, Pixels, Timm
 from mmdgen.images.generators import ConvNet
 from mmdgen.images.grain import GrainNet
+from mmdgen.images.layout_net import LayoutNet
 from mmdgen.images.model import ImageModel
 from mmdgen.model import Encoder, Generator, Model, Picks
-from mmdgen.model.generator import ConditionalGenerator, Problems, WeightedGenerator, WeightedProblems
+from mmdgen.model.generator import ConditionalGenerator, FactorGenerator, Problems, WeightedGenerator, WeightedProblems
 from mmdgen.tables.chain.generator import Chain
 from mmdgen.tables.encoder import Subsets
 from mmdgen.tables.generator import TableNet
@@ -15,12 +16,13 @@ from mmdgen.vectors.generator import MLP
 from mmdgen.vectors.mixture import MixtureNet
 
 GENERATORS = {
-    f"{__name__}.{kind.__name__}": kind for kind in (MLP, MixtureNet, ConvNet, PhotoNet, GrainNet, TableNet, Chain)
+    f"{__name__}.{kind.__name__}": kind
+    for kind in (MLP, MixtureNet, ConvNet, PhotoNet, GrainNet, LayoutNet, TableNet, Chain)
 }
 """The only classes that loading a model's file may build."""
 
 __all__ = ["MLP", "ConvNet", "Edges", "Encoder", "Generator", "GrainNet", "Model", "Patches", "PhotoNet", "Pixels"]
-__all__ += ["Chain", "ImageModel", "Picks", "WeightedGenerator", "WeightedProblems"]
+__all__ += ["Chain", "FactorGenerator", "ImageModel", "LayoutNet", "Picks", "WeightedGenerator", "WeightedProblems"]
 __all__ += ["ConditionalGenerator", "MixtureNet", "Problems", "Subsets", "TableModel", "TableNet", "Timm"]
 
 

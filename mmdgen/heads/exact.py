@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, require_not_negative
 from mmdgen.heads.base import Head, Witness, combine, or_equal, others_weight, signed_weights
 from mmdgen.kernels import Kernel, as_kernel, is_radial
 from mmdgen.sums import kernel_gradient, kernel_gradients, kernel_sum, kernel_totals, slope_at_offset
@@ -44,8 +44,7 @@ class Exact(Head):
         super().__init__()
         if not 0 <= equalise <= 1:
             raise InputError(f"equalise must be from 0 to 1, but is {equalise}.")
-        if not 0 <= guidance < math.inf:
-            raise InputError(f"guidance must be 0 or more, but is {guidance}.")
+        require_not_negative(guidance=guidance)
         if guidance and equalise:
             raise InputError("guidance and equalise do not work together. Set one of them to 0.")
         self.kernel, self.leave_out, self.balance, self.equalise = as_kernel(kernel), leave_out, balance, equalise

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from mmdgen.devices import has_fast_bfloat16
 from mmdgen.errors import InputError, require_positive, require_share
 from mmdgen.heads.base import Head, Witness, combine
 from mmdgen.sums.distances import moved_like
@@ -27,6 +28,8 @@ class Whitened(Head):
         decay: The share of the moving average that a step keeps.
         ridge: Added to the diagonal of ``C``, relative to its mean eigenvalue.
         balance: In a flow, scale the gradient to a root-mean-square length of 1.
+        bfloat16: Multiply in that type on devices that are several times faster in it. It suits features that come
+            from a network in mixed precision, which are no more exact.
     """
 
     needs_data = False
@@ -38,11 +41,19 @@ class Whitened(Head):
     running_mean: Tensor
     observed: Tensor
 
-    def __init__(self, num_features: int = 768, decay: float = 0.8, ridge: float = 0.05, balance: bool = False) -> None:
+    def __init__(
+        self,
+        num_features: int = 768,
+        decay: float = 0.8,
+        ridge: float = 0.05,
+        balance: bool = False,
+        bfloat16: bool = False,
+    ) -> None:
         super().__init__()
         require_positive(num_features=num_features, ridge=ridge)
         require_share(decay=decay)
         self.num_features, self.decay, self.ridge, self.balance = num_features, decay, ridge, balance
+        self.may_round = bfloat16
         for name in ("weight", "bias", "data_mean", "precision", "running_mean", "observed"):
             self.register_buffer(name, torch.empty(0))
 
@@ -57,7 +68,7 @@ class Whitened(Head):
         weight /= ((covariance @ weight) * weight).sum(0).sqrt()  # each feature's input has unit variance
         bias = 0.5 * torch.randn(self.num_features, dtype=torch.float64) - centre @ weight
         self.weight, self.bias = moved_like(weight, points), moved_like(bias, points)
-        mean, covariance = _moments(map(self.features, _chunks(points)))
+        mean, covariance = _moments(self.features(part).to(part) for part in _chunks(points))
         self.data_mean = moved_like(mean, points)
         self.precision = moved_like(_inverse(covariance, self.ridge, power=1), points)
         self.running_mean, self.observed = torch.zeros_like(self.data_mean), points.new_zeros(())
@@ -67,7 +78,7 @@ class Whitened(Head):
         if not self.weight.numel():
             self.fit(y)
         points = x.flatten(0, -2)
-        mean = torch.stack([self.features(part).sum(0) for part in _chunks(points)]).sum(0) / len(points)
+        mean = torch.stack([self.features(part).sum(0, dtype=x.dtype) for part in _chunks(points)]).sum(0) / len(points)
         share = (1 / (self.observed + 1)).clamp_min(1 - self.decay)  # at first, a plain average
         finite = mean.isfinite().all()  # one bad step must not spoil all later ones
         self.running_mean.copy_(torch.where(finite, self.running_mean.lerp(mean, share), self.running_mean))
@@ -75,7 +86,9 @@ class Whitened(Head):
 
     def features(self, z: Tensor) -> Tensor:
         """Map points ``(..., d)`` to their random ReLU features ``phi``, ``(..., num_features)``."""
-        return torch.nn.functional.linear(z, self.weight.T, self.bias).relu_()
+        if self.may_round and (has_fast_bfloat16(z.device) or (z.is_cuda and torch.cuda.is_bf16_supported(False))):
+            z = z.bfloat16()
+        return torch.nn.functional.linear(z, self.weight.T.to(z.dtype), self.bias.to(z.dtype)).relu_()
 
     def witness(self, x: Tensor, y: Tensor) -> Witness:
         if not self.weight.numel():
@@ -89,12 +102,12 @@ class _WhitenedWitness(Witness):
         self.head, self.coefficients = head, head.precision @ (head.running_mean - head.data_mean)
 
     def _value(self, z: Tensor) -> Tensor:
-        return self.head.features(z) @ self.coefficients
+        return self.head.features(z).to(z) @ self.coefficients
 
     def _gradient(self, z: Tensor) -> Tensor:
         slopes = self.coefficients[:, None] * self.head.weight.T
-        parts = [self.head.features(part).sign_() @ slopes for part in _chunks(z.flatten(0, -2))]
-        return torch.cat(parts).view(z.shape)
+        active = (self.head.features(part).sign_() for part in _chunks(z.flatten(0, -2)))
+        return torch.cat([each @ slopes.to(each) for each in active]).to(z).view(z.shape)
 
     def _force(self, offset: Tensor | None) -> Tensor:
         force = self._gradient(self._shifted(offset))

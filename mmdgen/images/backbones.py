@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mmdgen import hub
 from mmdgen.devices import has_fast_bfloat16
 from mmdgen.errors import DownloadError, InputError
+from mmdgen.images.convolutions import speed_up
 
 _SMALLEST = 96  # a network that sees fewer pixels knows too little of objects, and a long run stops improving
 
@@ -57,6 +58,7 @@ class Backbone(nn.Module):
         self.register_buffer("mean", torch.tensor(defaults.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(defaults.std)[:, None, None], persistent=False)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
+        speed_up(self.network)
         self.register_state_dict_post_hook(Backbone._store_digest)
         self.register_load_state_dict_pre_hook(Backbone._check_digest)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmdgen.images.moments import MOST_BANDS, Moments
 from mmdgen.images.palettes import MOST_COLOURS, Palette
 from mmdgen.images.ranges import USUAL_RANGES
 from mmdgen.images.samples import ImageSamples
 from mmdgen.model.codec import CONTRADICTION, Codec, require, require_array_form, require_finite
 from mmdgen.samples import Samples
 
+_MEASURED_NUMBERS = 2**24
 _HAZE = 0.04  # a network's opacity never quite reaches 0 or 1, so this near to either counts as there
 
 
@@ -38,6 +40,8 @@ class ImageCodec(Codec):
         stored_as: For files that were not ordinary pictures, their `Layout.stored_as`.
         band_ranges: Black and white for each band, where one ``value_range`` does not suit all.
         palettes: The only values that some bands take.
+        moments: For bands with units, their means in the data, and then the rows of their covariance.
+        mixing: The affine map that gives the generator's bands those moments: its shifts, and then its matrix.
     """
 
     row_shape: list[int]
@@ -49,14 +53,26 @@ class ImageCodec(Codec):
     stored_as: str = ""
     band_ranges: list[list[float]] = field(default_factory=list)
     palettes: list[Palette] = field(default_factory=list)
+    moments: list[list[float]] = field(default_factory=list)
+    mixing: list[list[float]] = field(default_factory=list)
 
     @classmethod
     def fit(cls, samples: Samples) -> Self:
+        codec, values = cls.of_form(samples), samples.values
+        if codec.is_ordinary or codec.alpha or codec.palettes or codec.bands > MOST_BANDS:
+            return codec
+        rows = np.unique(np.linspace(0, len(values) - 1, codec._measured).astype(int))
+        mean, covariance = Moments.of(stream(samples, rows))
+        return replace(codec, moments=[mean.tolist(), *covariance.tolist()])
+
+    @classmethod
+    def of_form(cls, samples: Samples) -> Self:
+        """Return the codec without its ``moments``, which take a pass over the data and play no part in `encode`."""
         assert isinstance(samples, ImageSamples)
         values, (bands, *size) = samples.values, samples.shape
         channels = next((len(each.values) for each in samples.palettes if each.one_hot), bands)
         dtype = "float32" if values.dtype.kind == "f" else values.dtype.name
-        same = {name: getattr(samples, name) for name in (each.name for each in dataclasses.fields(cls)[4:])}
+        same = {name: getattr(samples, name) for name in (each.name for each in dataclasses.fields(cls)[4:-2])}
         return cls([channels, *size], list(values.shape[1:]), dtype, list(samples.value_range), **same)
 
     @property
@@ -95,6 +111,9 @@ class ImageCodec(Codec):
 
     def decode(self, output: Tensor) -> Tensor:
         levels = self.clip(output.float())
+        if self.mixing:
+            shifts, matrix = self._mixing.to(levels.device).split([1, self.bands])
+            return (levels.movedim(1, -1) @ matrix + shifts).movedim(-1, 1).clamp(0.0, 1.0)
         if self.categories:
             table, shares = self._levels[0].to(levels.device), levels.movedim(1, -1)
             return _with_slope_of(shares @ table, table[shares.argmax(-1)]).movedim(-1, 1)
@@ -141,7 +160,7 @@ class ImageCodec(Codec):
 
     def suits(self, samples: Samples) -> bool:
         form = ("row_shape", "dtype", "value_range", "channels_first", "alpha")
-        found = self.fit(samples)
+        found = self.of_form(samples)
         return all(getattr(self, name) == getattr(found, name) for name in form)
 
     def enlarged(self, factor: int) -> Self:
@@ -149,8 +168,15 @@ class ImageCodec(Codec):
         sides = [side * factor for side in self.shape[1:]]
         return replace(self, shape=[self.shape[0], *sides], row_shape=[*sides, *self.row_shape[2:]])
 
+    def matched_to(self, draw: Callable[[int], Tensor], rough: bool) -> Self:
+        if not self.moments:
+            return self
+        mean, *covariance = torch.tensor(self.moments, dtype=torch.float64)
+        own = Moments.of([self.clip(draw(max(64, self._measured // (16 if rough else 1))).nan_to_num())])
+        return replace(self, mixing=own.map_to(Moments(mean, torch.stack(covariance))).tolist())
+
     def prepare(self) -> None:
-        _ = self._levels
+        _ = self._levels, self._mixing
 
     def as_header(self) -> dict[str, Any]:
         return {name: value for i, (name, value) in enumerate(dataclasses.asdict(self).items()) if i < 5 or value}
@@ -168,6 +194,11 @@ class ImageCodec(Codec):
         require(all(black < white for black, white in self.band_ranges), CONTRADICTION)
         require(self.stored_as in ("", "png", "tiff", "pages") and isinstance(self.background, str), CONTRADICTION)
         require(sum(len(each.bands) for each in self.palettes) <= self.bands + 1, CONTRADICTION)
+        for rows in (self.moments, self.mixing):
+            require(
+                np.shape(rows) in ((0,), (self.bands + 1, self.bands)) and not (rows and self.palettes), CONTRADICTION
+            )
+            require_finite(moments=[value for row in rows for value in row])
         for each in self.palettes:
             require_finite(palettes=[value for row in each.values for value in row])
             require(0 < len(each.values) <= MOST_COLOURS and np.shape(each.values)[1] == len(each.bands), CONTRADICTION)
@@ -175,6 +206,15 @@ class ImageCodec(Codec):
                 each.bands and all(type(band) is int and 0 <= band < self.bands for band in each.bands), CONTRADICTION
             )
             require(not each.one_hot or (len(self.palettes), len(each.values)) == (1, self.shape[0]), CONTRADICTION)
+
+    @property
+    def _measured(self) -> int:
+        """How many pictures their moments are taken from."""
+        return min(4096, max(64, _MEASURED_NUMBERS // math.prod(self.shape)))
+
+    @functools.cached_property
+    def _mixing(self) -> Tensor:
+        return torch.tensor(self.mixing, dtype=torch.float32, device="cpu")
 
     @functools.cached_property
     def _levels(self) -> list[Tensor]:
@@ -199,5 +239,5 @@ def _with_slope_of(smooth: Tensor, exact: Tensor) -> Tensor:
 
 def stream(samples: Samples, rows: np.ndarray, size: int = 128) -> Iterator[Tensor]:
     """Yield some rows of a set of images in network units, ``size`` at a time, before the set has a `Dataset`."""
-    codec, values = ImageCodec.fit(samples), np.asarray(samples.values)
+    codec, values = ImageCodec.of_form(samples), np.asarray(samples.values)
     return (codec.encode(values[rows[start : start + size]]) for start in range(0, len(rows), size))

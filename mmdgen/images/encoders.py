@@ -179,8 +179,13 @@ class Timm(Encoder):
         for feature_map in maps:
             for kind in (kind for kind in self.groups if kind != "positions"):
                 blocks.setdefault(feature_map.shape[1], []).append(self._pool(feature_map.float(), kind))
+        self._counts = [[part.shape[1] for part in parts] for parts in blocks.values()]
         positions = [rearrange(feature_map, "n c h w -> n (h w) c") for feature_map in maps if self.position_blocks]
         return [*(torch.cat(parts, dim=1) for parts in blocks.values()), *positions]
+
+    def maps(self, blocks: list[Tensor]) -> list[Tensor]:
+        parts = (part for block, counts in zip(blocks, self._counts) for part in block.split(counts, dim=1))
+        return [part.mT.unflatten(2, (math.isqrt(part.shape[1]), -1)) for part in parts if part.shape[1] > 1]
 
     def _pool(self, feature_map: Tensor, kind: str) -> Tensor:
         if kind == "spread":

@@ -1,7 +1,8 @@
-"""The generator for photographs."""
+"""`GrainNet`, a generator for photographs, and the layers that it shares with `LayoutNet`."""
 
 import math
 from itertools import pairwise
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -10,17 +11,62 @@ from torch.nn import functional
 from mmdgen.errors import InputError, require_positive
 from mmdgen.images.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.images.generators import PictureGenerator, check_blocks, doublings
-from mmdgen.model.generator import with_labels
+from mmdgen.model.generator import offsets_in, with_labels
 
 _NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
 _REFINED_STAGES = 4  # maps of over 64 pixels a side cost too much
 
 
-class GrainNet(PictureGenerator):
-    """A generator of photographs of any size, with per-pixel normalisation and a map of noise at each scale.
+class Upsampler(PictureGenerator):
+    """A generator that doubles a small feature map to a picture, with per-pixel normalisation and noise at each scale.
 
     The noise supplies random texture, so that the code need only decide the content. Both are in
     the latent vector, the code first, so the generator is a function of its inputs alone.
+    """
+
+    code_dim: int
+
+    def add_stages(self, channels: list[int], quiet: int, blocks: int, grown: int) -> None:
+        """Create a stage between each two numbers of ``channels``, the first ``quiet`` of which get no noise."""
+        if not 0 <= grown < len(channels) - 1:
+            raise InputError(f"grown must be from 0 to {len(channels) - 2} for this shape, but is {grown}.")
+        self.stages = nn.ModuleList(
+            _Stage(a, b, noisy=i >= quiet, blocks=blocks if i < _REFINED_STAGES else 0)
+            for i, (a, b) in enumerate(pairwise(channels))
+        )
+        self.outs = nn.ModuleList(nn.Conv2d(c, self.shape[0], 3, padding=1) for c in channels[-1 - grown :])
+        self.to(memory_format=torch.channels_last)
+
+    def picture_of(self, maps: list[Tensor]) -> Tensor:
+        """Return the picture, given the output of each stage. Those that were grown add detail to an earlier one's."""
+        shown = zip(maps[-len(self.outs) :], self.outs)
+        first, *details = (narrowing_convolution(functional.leaky_relu(x, 0.2), out) for x, out in shown)
+        logits = first.float()
+        for detail in details:
+            logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
+        return self.pixels(logits)
+
+    def grow(self, factor: int) -> Self:
+        """Return a generator of pictures ``factor`` times as large, which at first only enlarges this one's."""
+        if factor < 2 or factor & (factor - 1):
+            raise InputError(f"a generator grows by a power of two, not by {factor}.")
+        channels, height, width = self.shape
+        arguments: dict = self.init_args | {"shape": [channels, height * factor, width * factor]}
+        arguments["grown"] += factor.bit_length() - 1
+        larger = type(self)(**arguments)
+        for parameter in larger.outs.parameters():
+            nn.init.zeros_(parameter)
+        larger.load_state_dict(self.state_dict(), strict=False)
+        return larger
+
+
+def halving(width: int, count: int) -> list[int]:
+    """Return so many numbers of channels, which start at ``width`` and halve down to 32."""
+    return [max(min(width, _NARROWEST), width >> i) for i in range(count)]
+
+
+class GrainNet(Upsampler):
+    """A generator of photographs of any size: two dense layers, and then an `Upsampler`.
 
     Args:
         shape: ``[channels, height, width]``.
@@ -37,8 +83,6 @@ class GrainNet(PictureGenerator):
         latent_dim: The width of the whole input.
     """
 
-    code_dim: int
-
     def __init__(
         self,
         shape: list[int],
@@ -53,14 +97,12 @@ class GrainNet(PictureGenerator):
         super().__init__()
         count, self.first_map = doublings("GrainNet", shape, start=4)
         require_positive(latent_dim=latent_dim, hidden=hidden, width=width)
-        if not 0 <= grown < count:
-            raise InputError(f"grown must be from 0 to {count - 1} for this shape, but is {grown}.")
         check_blocks("GrainNet", blocks)
         self.shape, self.code_dim, self.alpha = list(shape), latent_dim, alpha
         sizes = dict(latent_dim=latent_dim, hidden=hidden, width=width, grown=grown, blocks=blocks)
         self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes) | ({"alpha": True} if alpha else {})
         self.noise_sizes = [0, *(math.prod(self.first_map) * 4**i for i in range(1, count))]
-        self.latent_dim = latent_dim + sum(self.noise_sizes)
+        self.latent_dim, self.offset_dim = latent_dim + sum(self.noise_sizes), 4 * math.prod(self.first_map) * width
         self.embed = nn.Linear(latent_dim, hidden)
         nn.init.kaiming_normal_(self.embed.weight, nonlinearity="linear")  # the code and the label start equally strong
         self.classes = nn.Embedding(num_classes, hidden) if num_classes else None
@@ -68,43 +110,18 @@ class GrainNet(PictureGenerator):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
-        self.offset_dim = 4 * math.prod(self.first_map) * width
-        channels = [width, *(max(min(width, _NARROWEST), width >> i) for i in range(count))]
-        self.stages = nn.ModuleList(
-            _Stage(a, b, noisy=i > 0, blocks=blocks if i < _REFINED_STAGES else 0)
-            for i, (a, b) in enumerate(pairwise(channels))
-        )
-        self.outs = nn.ModuleList(nn.Conv2d(c, shape[0], 3, padding=1) for c in channels[-1 - grown :])
-        self.to(memory_format=torch.channels_last)
+        self.add_stages([width, *halving(width, count)], 1, blocks, grown)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         code, *noises = latents.split([self.code_dim, *self.noise_sizes], dim=1)
         x = self.project(with_labels(self.embed(code), self.classes, labels))
-        x, maps = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), []
+        x, maps = x.unflatten(1, [*self.first_map, -1]).permute(0, 3, 1, 2), list[Tensor]()
         for stage, noise in zip(self.stages, noises):
             x = stage(x, noise)
-            if not maps and self.classes and labels is not None and math.prod(labels.shape[1:]) > len(self.classes.weight):
-                x = x + x.detach().std(1, keepdim=True) * labels[:, -self.offset_dim :].view(x.shape)
+            if not maps and (offsets := offsets_in(labels, self.init_args["num_classes"])) is not None:
+                x = x + x.detach().std(1, keepdim=True) * offsets.view(x.shape)
             maps.append(x)
-        shown = zip(maps[-len(self.outs) :], self.outs)
-        first, *details = (narrowing_convolution(functional.leaky_relu(x, 0.2), out) for x, out in shown)
-        logits = first.float()
-        for detail in details:
-            logits = functional.interpolate(logits, scale_factor=2, mode="bilinear") + detail
-        return self.pixels(logits)
-
-    def grow(self, factor: int) -> "GrainNet":
-        """Return a generator of pictures ``factor`` times as large, which at first only enlarges this one's."""
-        if factor < 2 or factor & (factor - 1):
-            raise InputError(f"a generator grows by a power of two, not by {factor}.")
-        channels, height, width = self.shape
-        arguments: dict = self.init_args | {"shape": [channels, height * factor, width * factor]}
-        arguments["grown"] += factor.bit_length() - 1
-        larger = GrainNet(**arguments)
-        for parameter in larger.outs.parameters():
-            nn.init.zeros_(parameter)
-        larger.load_state_dict(self.state_dict(), strict=False)
-        return larger
+        return self.picture_of(maps)
 
 
 class _Stage(nn.Module):
@@ -114,7 +131,7 @@ class _Stage(nn.Module):
         super().__init__()
         self.gain = nn.Parameter(torch.empty(channels).normal_().mul_(0.1)) if noisy else None
         self.conv = nn.Conv2d(channels, out_channels, 3, padding=1)
-        self.blocks = nn.Sequential(*(_Residual(out_channels) for _ in range(blocks)))
+        self.blocks = nn.Sequential(*(Residual(out_channels) for _ in range(blocks)))
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
         pixels = _normalised_pixels(x)
@@ -123,7 +140,7 @@ class _Stage(nn.Module):
         return self.blocks(doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv))
 
 
-class _Residual(nn.Module):
+class Residual(nn.Module):
     """Adds the result of two convolutions, which starts at 0."""
 
     def __init__(self, channels: int) -> None:

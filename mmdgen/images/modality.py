@@ -66,7 +66,14 @@ class Images(Modality):
             return "sprites"
         if samples.shape[0] not in (1, 3) or any(each.one_hot for each in samples.palettes):
             return "bands"
+        if samples.shape[0] == 3 and device.type != "cuda" and samples.conditions is None:
+            return "layouts"
         return ("photos" if samples.shape[0] == 3 else "images") + ("-gpu" if device.type == "cuda" else "")
+
+    def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
+        is_other = str(named.get("generator", "LayoutNet")).rpartition(".")[2] != "LayoutNet"
+        is_other |= "generator.hidden" in named or ("conditions" in named and "conditional" not in named)
+        return "photos" if preset == "layouts" and is_other else preset
 
     def resized(self, model: Model, size: int) -> Model:
         codec, side = model.domain.codec, max(model.domain.shape[1:])
@@ -77,7 +84,7 @@ class Images(Modality):
         if (larger := model.generator.grow(size // side) if can_grow else None) is None:  # type: ignore[operator]
             raise InputError(
                 f"size is {size}, but the model makes samples of shape {codec.shape}. "
-                "Only a GrainNet can grow, and only to 2, 4 or 8 times its size."
+                "Only a GrainNet or a LayoutNet can grow, and only to 2, 4 or 8 times its size."
             )
         grown = ImageModel(larger, replace(model.domain, codec=codec.enlarged(size // side)), model.encoders)
         grown.bases, grown.published_as = model.bases, model.published_as
@@ -125,4 +132,4 @@ def in_units_of(model: Model, data: Dataset) -> Dataset:
     own, given = model.domain.codec, data.domain.codec
     if not (isinstance(own, ImageCodec) and isinstance(given, ImageCodec)) or own.is_ordinary or given.is_ordinary:
         return data
-    return replace(data, domain=replace(data.domain, codec=own))
+    return replace(data, domain=replace(data.domain, codec=replace(own, mixing=[])))

@@ -59,7 +59,7 @@ def read_target(picture: "str | os.PathLike | Image.Image | Tensor", codec: Imag
 
 
 def _levels(samples: ImageSamples) -> Tensor:
-    return ImageCodec.fit(replace(samples, alpha=False)).encode(samples.values)
+    return ImageCodec.of_form(replace(samples, alpha=False)).encode(samples.values)
 
 
 def _open(picture: "str | os.PathLike | Image.Image") -> IO[bytes]:

@@ -16,6 +16,7 @@ from mmdgen.errors import InputError
 from mmdgen.images import judges
 from mmdgen.images.codec import ImageCodec
 from mmdgen.images.feature_cache import remembered_features
+from mmdgen.images.moments import Moments
 from mmdgen.images.showing import shown
 from mmdgen.metrics import distances
 from mmdgen.metrics.classes import class_scores
@@ -55,9 +56,9 @@ class ImageScorer:
         features |= {"held_out": self._of_rows(self.held)} if len(self.held) else {}
         scores = {name: self._compare(each) for name, each in features.items()}
         if not self.codec.is_ordinary and not self.codec.categories:
-            real = _band_moments(self._samples(self.data.partition.train[:_MOST_FOR_BANDS]))
+            real = Moments.of(self._samples(self.data.partition.train[:_MOST_FOR_BANDS]))
             sets = model.stream(_MOST_FOR_BANDS, self.scoring.seed), self._samples(self.held[:_MOST_FOR_BANDS])
-            scores = {name: own | _band_errors(_band_moments(x), real) for (name, own), x in zip(scores.items(), sets)}
+            scores = {name: own | _band_errors(Moments.of(x), real) for (name, own), x in zip(scores.items(), sets)}
         finder = self.data.domain.modality.copy_finder(self.data)
         report = make_report(scores, len(self.reference), model, finder, self.scoring, "image")
         return report | {"network": self.name, "classes": self._by_class(model, features)}
@@ -128,18 +129,8 @@ def _as_judged(codec: ImageCodec, samples: Tensor) -> Tensor:
     return torch.stack([part.mean(1) for part in samples.tensor_split(min(3, samples.shape[1]), dim=1)], dim=1)
 
 
-def _band_moments(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each band's mean and standard deviation over all pixels, and the bands' correlations."""
-    count, total, products = 0, torch.zeros(()), torch.zeros(())
-    for pixels in (part.cpu().movedim(1, -1).flatten(0, 2).double() for batch in batches for part in batch.split(16)):
-        count, total, products = count + len(pixels), total + pixels.sum(0), products + pixels.T @ pixels
-    covariance = products / count - torch.outer(mean := total / count, mean)
-    spread = covariance.diagonal().clamp_min(1e-12).sqrt()
-    return mean, spread, covariance / torch.outer(spread, spread)
-
-
-def _band_errors(own: tuple[Tensor, Tensor, Tensor], real: tuple[Tensor, Tensor, Tensor]) -> Scores:
-    errors = (own[0] - real[0]) / real[1], own[1] / real[1] - 1, own[2] - real[2]
+def _band_errors(own: Moments, real: Moments) -> Scores:
+    errors = (own.mean - real.mean) / real.spread, own.spread / real.spread - 1, own.correlation - real.correlation
     return {f"band_{name}": float(each.abs().max()) for name, each in zip(("mean", "spread", "correlation"), errors)}
 
 

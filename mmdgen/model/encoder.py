@@ -27,6 +27,10 @@ class Encoder(nn.Module):
     def fit(self, samples: Tensor) -> None:
         """Learn from a batch of real samples. Training calls this once, before its first step."""
 
+    def maps(self, blocks: list[Tensor]) -> list[Tensor]:
+        """Return those groups of its ordinary ``blocks`` that are the cells of a grid, as maps ``(n, d, h, w)``."""
+        return []
+
     def blocks(self, samples: Tensor) -> list[Tensor]:
         """Return the output of `forward` as a list of float32 blocks, each of shape ``(n, groups, d)``."""
         output = self(samples)

@@ -1,6 +1,7 @@
 """The base class of generators, and the functions through which any plain module can serve as one."""
 
 import abc
+from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,7 +42,7 @@ class Generator(nn.Module):
             Truncation and the paired start act on these alone.
         init_args: The constructor's arguments, as JSON values. A model file stores them to build the network again.
         blends_labels: Whether ``labels`` may also be rows of weights ``(n, labels)``, for a smooth walk between them.
-        offset_dim: How many more numbers such a row may end with, which shift the first feature map. Projection uses
+        offset_dim: How many more numbers such a row may end with, which shift an early feature map. Projection uses
             them to reach pictures that no latent gives.
         stores_statistics: Whether `initialise` keeps statistics of each label's real samples among the weights.
     """
@@ -76,6 +77,25 @@ class Generator(nn.Module):
     def grow(self, factor: int) -> "Generator | None":
         """Return a generator of samples ``factor`` times as large that starts from this one, or None if it cannot."""
         return None
+
+
+class FactorGenerator(Generator, abc.ABC):
+    """A generator whose first layer is a mean and some factors for each label, over the *layouts* of samples.
+
+    A new run fits them to the data before its first step. It also clusters by layouts, and in its paired start gives
+    each real sample the code that comes nearest to its own layout.
+    """
+
+    @abc.abstractmethod
+    def layout_finder(self, samples: Tensor, maps: list[Tensor]) -> Callable[[Tensor, list[Tensor]], Tensor]:
+        """Given real samples and their `Encoder.maps`, return a function from such inputs to layouts ``(n, d)``."""
+
+    @abc.abstractmethod
+    def fit_label(self, label: int, layouts: Tensor, different: int) -> Callable[[Tensor], Tensor]:
+        """Fit a label to the ``layouts`` of so many ``different`` samples, and return a function from layouts to codes.
+
+        A code may be shorter than `code_dim`, if the label has fewer factors.
+        """
 
 
 class Problems(NamedTuple):
@@ -190,6 +210,11 @@ def with_labels(x: Tensor, classes: nn.Embedding | None, labels: Tensor | None) 
     if classes is None or labels is None:
         return x
     return x + (labels[:, : len(classes.weight)] @ classes.weight if labels.is_floating_point() else classes(labels))
+
+
+def offsets_in(labels: Tensor | None, count: int) -> Tensor | None:
+    """Return the numbers that follow the weights of ``count`` labels in each row, if there are any."""
+    return labels[:, count:] if labels is not None and labels.ndim == 2 and labels.shape[1] > count else None
 
 
 class Trunk(nn.Module):

@@ -84,6 +84,12 @@ class FeatureSpace(nn.Module):
         """Pick the ordinary blocks out of all: those that do not hold the positions of a feature map."""
         return [blocks[i] for i, of_positions in enumerate(self.holds_positions) if not of_positions]
 
+    def maps(self, blocks: Mapping[int, Tensor]) -> list[Tensor]:
+        """Return the `Encoder.maps` of every encoder, given at least the ordinary blocks by their numbers."""
+        ordinary = [i for i, of_positions in enumerate(self.holds_positions) if not of_positions]
+        own = ([blocks[i] for i in ordinary if self._encoders[i] == number] for number in range(len(self.declared)))
+        return [each for encoder, blocks in zip(self.declared, own) for each in encoder.maps(blocks)]
+
     def groups_of(self, chunks: Iterable[Tensor]) -> list[Tensor]:
         """Encode consecutive chunks of samples, and return the ordinary blocks of them all."""
         return [torch.cat(parts) for parts in zip(*(self.groups(self(chunk)) for chunk in chunks))]

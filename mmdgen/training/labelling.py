@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mmdgen.dataset import Dataset, Partition
 from mmdgen.model import Domain
-from mmdgen.training.clusters import dissolve_small, find_clusters, match_clusters
+from mmdgen.training.clusters import Embed, dissolve_small, find_clusters, match_clusters
 from mmdgen.training.real_features import RealFeatures
 
 _WIDTH = 128
@@ -48,11 +48,14 @@ def _averaged(blocks: list[Tensor]) -> list[Tensor]:
     return [block.flatten(1) if block[0].numel() <= 2 * _WIDTH else block.mean(1) for block in blocks]
 
 
-def label_rows(data: Dataset, sketch: Sketch, trained: Domain | None, draw: Draw) -> Partition:
+def label_rows(
+    data: Dataset, sketch: Sketch, trained: Domain | None, draw: Draw, embed: Embed | None = None
+) -> Partition:
     """Split every class of a data set into clusters, as many as it has labels for at most.
 
     Args:
         trained: The domain of a generator that was trained before. Each row takes the label whose samples it resembles.
+        embed: What to find new clusters in, if not the ``sketch``.
     """
     by_class, each = data.partition, data.domain.labels_per_class
     if each == 1:
@@ -67,6 +70,6 @@ def label_rows(data: Dataset, sketch: Sketch, trained: Domain | None, draw: Draw
             centres = torch.stack([sketch.of_features([draw(first + int(i), count)]).mean(0) for i in used])
             clusters = used[match_clusters(sketch, rows, centres, centres.new_tensor(shares[used]))]
         else:
-            clusters = find_clusters(sketch, rows, each)
+            clusters = find_clusters(embed or sketch, rows, each)
         labels[members] += dissolve_small(sketch, rows, clusters, data.samples.records_of(rows))
     return dataclasses.replace(by_class, labels=labels)

@@ -53,8 +53,12 @@ class LatentSampler:
     seed: int
     particles: int = 1
 
-    def at(self, step: int, pull: float, real: RealBatch, ranks: Ranks) -> StepInputs:
-        """Draw the inputs of a step. With a ``pull`` above 0, each latent is the code of a real partner of its own."""
+    def at(self, step: int, pull: float, real: RealBatch, ranks: Ranks, code_share: float = 1.0) -> StepInputs:
+        """Draw the inputs of a step. With a ``pull`` above 0, each latent is the code of a real partner of its own.
+
+        Args:
+            code_share: The share of such a code's variance that is kept. The rest is noise.
+        """
         device, (problems, each) = next(iter(real.blocks.values())).device, self._layout(real)
         is_paired = real.codes is not None and pull > 0
         siblings = 1 if is_paired else min(self.particles, each // 2 * 2)
@@ -66,7 +70,8 @@ class LatentSampler:
         if real.codes is not None and is_paired:
             places = self._partners(real, each, 1)
             partners = to_device(places, device)
-            latents[:, : real.codes.shape[1]] = to_device(real.codes[places], device)
+            codes = to_device(real.codes[places], device).float()
+            latents[:, : codes.shape[1]].mul_((1 - code_share) ** 0.5).add_(codes, alpha=code_share**0.5)
         if real.conditions is not None:
             partners = to_device(self._partners(real, each, siblings), device)
             conditions = real.conditions[partners]

@@ -1,9 +1,8 @@
 """The options of `FlowModule`."""
 
-import math
 from dataclasses import dataclass, field
 
-from mmdgen.errors import InputError, require_positive, require_share
+from mmdgen.errors import InputError, require_not_negative, require_positive, require_share
 from mmdgen.options import MAY_CHANGE, OF_THE_CALL
 from mmdgen.training.objective import Term
 
@@ -24,6 +23,8 @@ class TrainingOptions:
         hold: The share of the run after which the learning rate starts to fall, linearly to 0.
         paired: The share of the run in which each real sample has a latent of its own, whose output is pulled towards
             it. A model that is trained further does without, and one with conditions takes a shorter one.
+        dissolve: The last share of the paired start in which those latents dissolve into noise. Until then the pull
+            is whole. With 0, it fades throughout, and the latents stay as they are.
         particles: With conditions, how many generated samples share each real one's. It must be even.
         likelihood: For a `ConditionalGenerator`, the weight of the log score beside the flow's loss.
         feature_cache_mb: Real samples are encoded once, by as many encoders as fit in this much memory. By default
@@ -44,6 +45,7 @@ class TrainingOptions:
     warm_up: int = 200
     hold: float = 0.0
     paired: float = 0.0
+    dissolve: float = 0.0
     particles: int = 2
     likelihood: float = 1.0
     feature_cache_mb: float | None = field(default=None, metadata=MAY_CHANGE)
@@ -52,9 +54,7 @@ class TrainingOptions:
 
     def __post_init__(self) -> None:
         require_positive(lr=self.lr, warm_up=self.warm_up, muon=1 if self.muon is None else self.muon)
-        require_share(ema=self.ema, hold=self.hold, paired=self.paired)
+        require_share(ema=self.ema, hold=self.hold, paired=self.paired, dissolve=self.dissolve)
         if self.particles < 2 or self.particles % 2:
             raise InputError(f"particles must be an even number, but is {self.particles}.")
-        for name in ("weight_decay", "likelihood"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise InputError(f"{name} must be 0 or more, but is {getattr(self, name)}.")
+        require_not_negative(weight_decay=self.weight_decay, likelihood=self.likelihood)

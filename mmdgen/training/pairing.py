@@ -19,17 +19,27 @@ class Pairing:
     Args:
         share: The part of the run in which latents are paired.
         regression: Spend the first twelfth of that on plain regression onto the samples.
+        dissolve: In this last share of it, the codes dissolve into noise as the pull fades, and until then the pull is
+            whole. With 0, the codes stay as they are and the pull fades throughout.
     """
 
     share: float = 0.0
     regression: bool = True
+    dissolve: float = 0.0
 
     def pull(self, step: int, total: int | None) -> float:
         """Return the size of the pull, where a balanced head's force is 1. It falls linearly to 0."""
-        return max(0.0, 1 - step / (self.share * total)) if self.share and total else 0.0
+        return min(1.0, self._left(step, total) / (self.dissolve or 1))
+
+    def code_share(self, step: int, total: int | None) -> float:
+        """Return the share of a paired latent's variance that is its partner's code."""
+        return self.pull(step, total) if self.dissolve else 1.0
 
     def is_regressing(self, step: int, total: int | None) -> bool:
-        return self.regression and self.pull(step, total) > 1 - _REGRESSING
+        return self.regression and self._left(step, total) > 1 - _REGRESSING
+
+    def _left(self, step: int, total: int | None) -> float:
+        return max(0.0, 1 - step / (self.share * total)) if self.share and total else 0.0
 
 
 def find_codes(points: Tensor, labels: Tensor, width: int) -> Tensor:

@@ -15,6 +15,7 @@ from mmdgen.errors import InputError
 from mmdgen.model import Domain
 from mmdgen.model.generator import (
     ConditionalGenerator,
+    FactorGenerator,
     Generator,
     WeightedGenerator,
     code_dim_of,
@@ -27,6 +28,7 @@ from mmdgen.training import memory
 from mmdgen.training.checkpointing import stored_partition
 from mmdgen.training.conditional import ConditionalLoss
 from mmdgen.training.labelling import Sketch, label_rows
+from mmdgen.training.layouts import Layouts
 from mmdgen.training.options import TrainingOptions
 from mmdgen.training.pairing import find_codes
 from mmdgen.training.ranks import Ranks
@@ -135,6 +137,13 @@ class Preparation:
 
     def _partition(self, real: RealFeatures, trained: Domain | None) -> Partition:
         sketch = Sketch(real, real.data.partition.train)
+        if isinstance(generator := self.parts.ema_generator, FactorGenerator) and not trained:
+            layouts = Layouts(generator, real)
+            partition = label_rows(real.data, sketch, None, self._trial_features, layouts.beside(sketch))
+            codes = layouts.fit(partition)
+            self.ranks.equalise(generator, self.device)
+            self.parts.generator.load_state_dict(generator.state_dict())
+            return replace(partition, codes=codes.half().numpy()) if self.options.paired else partition
         partition = label_rows(real.data, sketch, trained, self._trial_features)
         if trained or not self.options.paired:  # a trained generator has a use for its latents already
             return partition
@@ -165,6 +174,8 @@ class Preparation:
         labels, width = len(domain.label_weights), domain.conditions.width
         if isinstance(self.parts.generator, ConditionalGenerator) and not width:
             raise InputError(f"{type(self.parts.generator).__name__} is for data with conditions, but this has none.")
+        if isinstance(self.parts.generator, FactorGenerator) and width:
+            raise InputError(f"{type(self.parts.generator).__name__} takes no conditions. Give --config photos.")
         if isinstance(self.parts.generator, WeightedGenerator):
             return  # it was built for its data, and makes the data's own units
         with seeded(0, self.device):

@@ -65,7 +65,7 @@ class Step:
         ranks, step = self.ranks, clock.step
         with seeded(derive(self.seed, "networks", step * ranks.count + ranks.rank), self.device):
             real = self.real.at(step, ranks) if isinstance(batch, Turn) else self.real.of_loader(batch, ranks)
-            inputs = self.sampler.at(step, self.pairing.pull(*clock), real, ranks)
+            inputs = self.sampler.at(step, self.pairing.pull(*clock), real, ranks, self.pairing.code_share(*clock))
             if real.codes is None or not self.pairing.is_regressing(*clock):
                 return self._flow_step(inputs, clock)
             targets = self.real.features.values(self.sampler.partner_rows(real, ranks))
@@ -155,7 +155,7 @@ def make_step(
         is_rehearsal: Work on a copy of the heads, and leave out the regression at the start of a paired run.
     """
     parts = parts._replace(objective=copy.deepcopy(parts.objective)) if is_rehearsal else parts
-    pairing = Pairing(options.paired, regression=not is_rehearsal)
+    pairing = Pairing(options.paired, not is_rehearsal, options.dissolve)
     if real.data.domain.conditions.width:  # without clusters, regression can drive dark pictures to black for good
         pairing = Pairing(_PAIRED_WITH_CONDITIONS * options.paired, regression=False)
     arguments = parts, real, options, ranks, pairing

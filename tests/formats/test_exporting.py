@@ -19,13 +19,15 @@ STRIPES = RNG.integers(4, size=(20, 8, 1)).repeat(8, 2)
 
 MODELS = {
     "classes": lambda: mmdgen.load("fashion-mnist"),
+    "photographs": lambda: mmdgen.train(RNG.random((20, 8, 8, 3)), generator="GrainNet", **QUICK),
     "points": lambda: mmdgen.load("ring"),
     "pixel art": lambda: mmdgen.train(
         np.stack([60 * STRIPES] * 3 + [255 * (STRIPES > 0)], -1).astype(np.uint8),
         alpha=True,
-        generator="GrainNet",
+        generator="LayoutNet",
         **QUICK,
     ),
+    "bands": lambda: mmdgen.train(RNG.normal(size=(20, 8, 8, 5)), **QUICK),
     "masks": lambda: mmdgen.train(STRIPES, **QUICK),
     "table": lambda: mmdgen.train(shop(), label_column="member", steps=1),
     "relations": lambda: mmdgen.train(orders()[["price", "band", "start", "end"]], steps=1),

@@ -148,11 +148,14 @@ def test_a_fourth_band_is_opacity_only_if_someone_says_so():
 def test_five_bands_come_back_with_their_means_spreads_and_correlations():
     real = five_bands(400)
     assert preset(ArrayDataModule(real)) == "bands"
-    model = mmdgen.train(real, steps=400, clusters=1, progress=False)
+    model = mmdgen.train(real, steps=200, clusters=1, progress=False)
     made, real = (x.reshape(-1, 5).astype(float) for x in (model.as_array(model.sample(2000, seed=0)), real))
-    np.testing.assert_allclose((made.mean(0) - real.mean(0)) / real.std(0), 0, atol=0.1)
-    np.testing.assert_allclose(made.std(0), real.std(0), rtol=0.08)
-    np.testing.assert_allclose(np.corrcoef(made.T), np.corrcoef(real.T), atol=0.08)
+    np.testing.assert_allclose((made.mean(0) - real.mean(0)) / real.std(0), 0, atol=0.05)
+    np.testing.assert_allclose(made.std(0), real.std(0), rtol=0.05)
+    np.testing.assert_allclose(np.corrcoef(made.T), np.corrcoef(real.T), atol=0.05)
+    assert np.abs(np.array(model.domain.codec.mixing[1:]) - np.eye(5)).max() < 0.5  # so training did most of that
+    made = model.as_array(model.sample(500, seed=0))[..., 3]
+    np.testing.assert_allclose(made.mean(0), five_bands(400)[..., 3].mean(0), atol=3)  # of a range of 20
 
 
 @given(
@@ -208,7 +211,7 @@ def test_files_are_read_whole_and_come_back_in_their_own_form(name):
         write(Path(f"in/{i}{ending}"), picture)
     np.testing.assert_array_equal(read("in").pixels, values)
     model = mmdgen.train("in", **QUICK)
-    assert mmdgen.train("in", **QUICK | {"steps": 2}).domain.codec == model.domain.codec
+    assert mmdgen.train("in", **QUICK | {"steps": 2}).domain.codec.moments == model.domain.codec.moments
     mmdgen.write_samples(model, "out/", 5, seed=0)
     back = read("out")
     np.testing.assert_array_equal(back.values, model.as_array(model.sample(5, seed=0)))
