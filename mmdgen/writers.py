@@ -131,7 +131,7 @@ def walk(order: Order) -> Iterator[Tensor]:
         yield from (sample[None] for batch in order.batches() for sample in batch)
         return
     model, n, domain, frames = order.model, order.n, order.model.domain, order.frames or WALK_FRAMES
-    own_inputs = list(order.inputs())
+    guidance, own_inputs = order.options.get("guidance"), list(model.inputs(n, **order.options | {"guidance": 0}))
     label, conditions = own_inputs[0].label, own_inputs[0].condition
     if isinstance(label, Tensor) and label.ndim:
         label = torch.cat([cast(Tensor, each.label) for each in own_inputs]).repeat(_WALK_STOPS)
@@ -145,6 +145,7 @@ def walk(order: Order) -> Iterator[Tensor]:
         own = math.cos(2 * math.pi * turn) * start + math.sin(2 * math.pi * turn) * towards
         own = domain.conditions.insert(own, None if conditions is None else conditions[:1])
         labels = None if stops is None else _between(stops, turn, len(domain.label_weights)) if blends else stops[0]
+        labels = domain.guided(labels, guidance) if guidance and labels is not None else labels
         with model.evaluating():
             parts = (slice(i, i + 64) for i in range(0, n, 64))
             outputs = [generate(model.generator, own[i], None if labels is None else labels[i]) for i in parts]

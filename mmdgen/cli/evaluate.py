@@ -43,14 +43,15 @@ def run(args: argparse.Namespace) -> None:
 def _print_classes(classes: dict[str, dict[str, Scores]]) -> None:
     worst = sorted(classes, key=lambda name: classes[name]["generated"].get("recall", 0))[:_CLASSES_SHOWN]
     keys = list({key: None for name in worst for key in classes[name]["generated"]})
-    width = max(len(printable(name)) for name in worst)
     some = f" The {len(worst)} with the least recall:" if len(worst) < len(classes) else ""
     print(f"\nBy class, with held-out real samples in brackets.{some}")
-    print(" " * width + "".join(f"{key:>20}" for key in keys))
+    rows = [["", *keys]]
     for name in filter(worst.__contains__, classes):
         own, held = classes[name]["generated"], classes[name].get("held_out", {})
-        cells = (f"{_shown(own.get(key), 3)} ({_shown(held.get(key), 3)})" for key in keys)
-        print(f"{printable(name):<{width}}" + "".join(f"{cell:>20}" for cell in cells))
+        rows.append([printable(name), *(f"{_shown(own.get(key), 2)} ({_shown(held.get(key), 2)})" for key in keys)])
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for first, *cells in rows:
+        print("   ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
 
 
 def _print_table(rows: list[ScoreRow], beside: str) -> None:

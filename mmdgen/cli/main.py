@@ -73,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sample.add_argument("--per_class", type=int, metavar="N", help="so many of each class; in DIR/, a subfolder each")
     sample.add_argument("--truncation", type=float, help="below 1, cleaner and less varied (try 0.7)")
+    sample.add_argument("--guidance", type=float, help="above 0, plainer classes and less variety (try 0.5)")
     one = sample.add_argument_group("working with particular samples")
     one.add_argument("--numbers", action="store_true", default=None, help="write each image's number on the grid")
     one.add_argument("--pick", action="extend", nargs="+", metavar="31,4", help="those samples of the seed, from 0")

@@ -28,6 +28,7 @@ _EXCLUDES = {
         "label",
         "condition",
         "truncation",
+        "guidance",
         "pick",
         "like",
         "vary",
@@ -35,7 +36,7 @@ _EXCLUDES = {
         "per_class",
         "numbers",
     ),
-    "like": ("pick", "given", "per_class", "truncation"),
+    "like": ("pick", "given", "per_class", "truncation", "guidance"),
     "pick": ("given", "per_class"),
 }
 
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     condition, n, note = _conditions(model, args)
     label = args.label[0] if args.label and len(args.label) == 1 else args.label
     options: dict[str, Any] = {"seed": args.seed, "label": label, "condition": condition}
-    options |= {} if args.truncation is None else {"truncation": args.truncation}
+    options |= {name: value for name in ("truncation", "guidance") if (value := getattr(args, name)) is not None}
     options |= modality.given_options(model, args.given) if args.given else {}
     layout: dict[str, Any] = {"overwrite": args.overwrite, "frames": args.frames, "numbered": bool(args.numbers)}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

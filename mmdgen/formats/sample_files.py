@@ -73,6 +73,7 @@ def write_samples(
         n, options = _settled(model, n, per_class, options)
         given = options.pop("given", None) or {}
         model.inputs(n, **options)  # a wrong option is refused before anything is written
+        options = {name: value for name, value in options.items() if name != "guidance" or value}
         frames = (frames or WALK_FRAMES) * is_moving
         order = Order(model, n, options, overwrite, None, frames, numbered, per_class is not None, given)
     most = writers[ANIMATIONS[0] if is_moving else ending].most

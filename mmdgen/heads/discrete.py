@@ -1,11 +1,9 @@
 """The witness for particles that stay in place, and whose weights are learned."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from mmdgen.errors import InputError
+from mmdgen.errors import require_not_negative
 from mmdgen.heads.base import Head, Witness, signed_weights
 from mmdgen.kernels import Kernel, as_kernel
 from mmdgen.sums import kernel_gradient, kernel_sum
@@ -34,9 +32,7 @@ class Discrete(Head):
 
     def __init__(self, kernel: Kernel, smoothing: float = 1.0, ridge: float = 1e-5) -> None:
         super().__init__()
-        for name, value in dict(smoothing=smoothing, ridge=ridge).items():
-            if not 0 <= value < math.inf:
-                raise InputError(f"{name} must be 0 or more, but is {value}.")
+        require_not_negative(smoothing=smoothing, ridge=ridge)
         self.kernel, self.smoothing, self.ridge = as_kernel(kernel), smoothing, ridge
 
     def weighted_witness(self, x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Witness:

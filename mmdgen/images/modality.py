@@ -62,18 +62,18 @@ class Images(Modality):
 
     def preset(self, samples: Samples, device: torch.device) -> str:
         assert isinstance(samples, ImageSamples)
-        if samples.alpha:
+        if samples.alpha and samples.conditions is None:
             return "sprites"
-        if samples.shape[0] not in (1, 3) or any(each.one_hot for each in samples.palettes):
+        if samples.shape[0] - samples.alpha not in (1, 3) or any(each.one_hot for each in samples.palettes):
             return "bands"
         if samples.shape[0] == 3 and device.type != "cuda" and samples.conditions is None:
             return "layouts"
-        return ("photos" if samples.shape[0] == 3 else "images") + ("-gpu" if device.type == "cuda" else "")
+        return ("photos" if samples.shape[0] >= 3 else "images") + ("-gpu" if device.type == "cuda" else "")
 
     def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
         is_other = str(named.get("generator", "LayoutNet")).rpartition(".")[2] != "LayoutNet"
         is_other |= "generator.hidden" in named or ("conditions" in named and "conditional" not in named)
-        return "photos" if preset == "layouts" and is_other else preset
+        return "photos" if preset in ("layouts", "sprites") and is_other else preset
 
     def resized(self, model: Model, size: int) -> Model:
         codec, side = model.domain.codec, max(model.domain.shape[1:])

@@ -36,7 +36,7 @@ class Moments(NamedTuple):
         return self.covariance / torch.outer(self.spread, self.spread)
 
     def map_to(self, target: "Moments") -> Tensor:
-        """Return the affine map ``(bands + 1, bands)`` that gives pixels the ``target``'s moments, and moves them least."""
+        """Return the gentlest affine map ``(bands + 1, bands)`` that gives pixels the ``target``'s moments."""
         ridge = _RIDGE * target.covariance.diagonal().mean() * torch.eye(len(self.mean))
         root, inverse = _power(self.covariance + ridge, 0.5), _power(self.covariance + ridge, -0.5)
         matrix = inverse @ _power(root @ (target.covariance + ridge) @ root, 0.5) @ inverse

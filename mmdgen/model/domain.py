@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mmdgen.errors import InputError
 from mmdgen.model.codec import CONTRADICTION, Codec, require, require_finite
@@ -91,6 +92,21 @@ class Domain:
         else:
             thresholds = self._thresholds.to(picks.device)[-1 if label is None else self.class_number(label)]  # type: ignore[arg-type]
         return (picks.float()[:, None] >= thresholds).sum(1)
+
+    def guided(self, labels: Tensor, guidance: float) -> Tensor:
+        """Return rows of weights over the labels that lie ``guidance`` further from the average than ``labels`` do.
+
+        With classes, each row moves by the difference between its class and all the data. Without, it moves by that
+        between its cluster and all the data.
+        """
+        count, shares = len(self.label_weights), torch.tensor(self.label_weights, device=labels.device)
+        rows = labels if labels.ndim == 2 else functional.one_hot(labels, count).float()
+        own = rows[:, :count]
+        if self.classes:
+            owners = torch.arange(count, device=labels.device) // self.labels_per_class
+            within = (owners[:, None] == owners) * shares
+            own = own @ (within / within.sum(1, keepdim=True).clamp_min(1e-12)).to(own)
+        return rows + guidance * functional.pad(own - shares / shares.sum(), (0, rows.shape[1] - count))
 
     def named_classes(self, label: Label) -> list[str]:
         """Return the name of a class, or of each in a list, once each. For None, return all the names."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
+_MOST_GUIDANCE = 3
 _DECODED_NUMBERS = 2**20  # at once, which bounds the memory that large samples take
 
 
@@ -54,7 +55,13 @@ class Model(nn.Module):
         domain.prepare()
 
     def sample(
-        self, n: int, seed: int | None = None, label: Label = None, truncation: float = 1.0, condition: Any = None
+        self,
+        n: int,
+        seed: int | None = None,
+        label: Label = None,
+        truncation: float = 1.0,
+        condition: Any = None,
+        guidance: float = 0.0,
     ) -> Tensor:
         """Draw ``n`` samples: images ``(n, c, h, w)`` in [0, 1], or points ``(n, d)`` in the data's units.
 
@@ -66,8 +73,10 @@ class Model(nn.Module):
                 cleaner and less varied.
             condition: For a model that was trained on pairs: one condition, or one for each sample. Give numbers
                 in the order of the columns; or, if the conditions were a table, a mapping or a DataFrame.
+            guidance: For images, from 0 to 3. Higher values push each sample away from the average of all classes, so
+                that it shows its own more plainly and varies less. Without classes, it acts on clusters.
         """
-        return torch.cat(list(self.stream(n, seed, label, truncation, condition)))
+        return torch.cat(list(self.stream(n, seed, label, truncation, condition, guidance)))
 
     def sample_per_class(
         self, n: int, seed: int | None = None, label: Label = None, **options: Any
@@ -84,6 +93,7 @@ class Model(nn.Module):
         label: Label = None,
         truncation: float = 1.0,
         condition: Any = None,
+        guidance: float = 0.0,
     ) -> Picks:
         """Take some of the samples that `sample` gives for the same arguments, by their numbers from 0."""
         chosen = [operator.index(number) for number in (numbers if isinstance(numbers, Iterable) else [numbers])]
@@ -91,12 +101,12 @@ class Model(nn.Module):
             raise InputError("pick needs the number of at least one sample, counted from 0.")
         if label is not None and not isinstance(label, Tensor):
             label = self.domain.in_turn(label if isinstance(label, list) else [label], torch.tensor(chosen))
-        given = [inputs.condition for inputs in self.inputs(len(chosen), seed, label, truncation, condition)]
+        given = [inputs.condition for inputs in self.inputs(len(chosen), seed, label, truncation, condition, guidance)]
         block = functools.lru_cache(1)(functools.partial(self._latents, seed % 2**64, truncation))
         latents = torch.stack([block(number - number % _BLOCK)[number % _BLOCK] for number in chosen])
         conditions = None if given[0] is None else torch.cat([each for each in given if each is not None])
         labels = None if label is None else label.cpu().expand(len(chosen))
-        return Picks(self, latents, labels, conditions, chosen, truncation=truncation)
+        return Picks(self, latents, labels, conditions, chosen, truncation=truncation, guidance=guidance)
 
     def as_array(self, samples: Tensor) -> np.ndarray:
         """Convert samples to an array of the training data's own form: its type, its units and its order of axes."""
@@ -143,13 +153,23 @@ class Model(nn.Module):
             self.generator.train(was_training)
 
     def inputs(
-        self, n: int, seed: int | None = None, label: Label = None, truncation: float = 1.0, condition: Any = None
+        self,
+        n: int,
+        seed: int | None = None,
+        label: Label = None,
+        truncation: float = 1.0,
+        condition: Any = None,
+        guidance: float = 0.0,
     ) -> Iterator[Inputs]:
         """Yield the latents, labels and conditions from which `sample` makes its samples, a batch at a time."""
         if n < 1:
             raise InputError(f"the number of samples must be at least 1, but is {n}.")
         if not 0 <= truncation <= 1:
             raise InputError(f"truncation must be from 0 to 1, but is {truncation}.")
+        if not 0 <= guidance <= _MOST_GUIDANCE:
+            raise InputError(f"guidance must be from 0 to {_MOST_GUIDANCE}, but is {guidance}.")
+        if guidance and not (self.domain.label_weights and getattr(self.generator, "blends_labels", False)):
+            raise InputError("guidance needs a generator that blends its classes or clusters, as those of images do.")
         if condition is None and self.usual_conditions is not None:
             conditions: Tensor | None = self.usual_conditions[torch.arange(n) % len(self.usual_conditions)]
         else:
@@ -159,7 +179,13 @@ class Model(nn.Module):
             raise InputError(f"there are {len(label)} labels for {n} samples.")
         self.domain.pick_labels(torch.zeros(n if isinstance(label, Tensor) else 1), label)  # a wrong one is refused now
         start = int(torch.randint(2**62, ())) if seed is None else seed
-        return self.blocks(n, start, label, truncation, conditions)
+        return (self.guided(each, guidance) for each in self.blocks(n, start, label, truncation, conditions))
+
+    def guided(self, inputs: Inputs, guidance: float) -> Inputs:
+        """Return inputs whose labels are the weights that give them this ``guidance``."""
+        if not guidance or (labels := self.domain.pick_labels(inputs.latents[:, -1], inputs.label)) is None:
+            return inputs
+        return inputs._replace(label=self.domain.guided(labels, guidance))
 
     def blocks(self, n: int, seed: int, label: Label, truncation: float, conditions: Tensor | None) -> Iterator[Inputs]:
         """Yield what `inputs` does, for arguments that have been checked and conditions that are numbers already."""

@@ -36,6 +36,7 @@ class Picks:
         blend: If set, weights ``(n, labels)`` over the generator's labels, in place of the one that a latent picks.
             Each row may end with `Generator.offset_dim` more numbers.
         truncation: That of the latents, which their variations get too.
+        guidance: As in `Model.sample`.
         is_walk: Whether they are the frames of a loop.
 
     Example:
@@ -52,6 +53,7 @@ class Picks:
     numbers: list[int]
     blend: Tensor | None = None
     truncation: float = 1.0
+    guidance: float = 0.0
     is_walk: bool = False
 
     def __len__(self) -> int:
@@ -61,7 +63,7 @@ class Picks:
         rows = np.atleast_1d(np.arange(len(self))[index])
         label, condition, blend = (None if x is None else x[rows] for x in (self.label, self.condition, self.blend))
         numbers = [self.numbers[row] for row in rows]
-        return Picks(self.model, self.latents[rows], label, condition, numbers, blend, self.truncation)
+        return Picks(self.model, self.latents[rows], label, condition, numbers, blend, self.truncation, self.guidance)
 
     def __repr__(self) -> str:
         return f"<{len(self)} picked {self.model.domain.codec.describe()}>"
@@ -77,7 +79,8 @@ class Picks:
     def inputs(self) -> Iterator[Inputs]:
         """Yield the arguments of `Model.decode` that give the samples, a batch at a time."""
         for part in (self[start : start + _BATCH] for start in range(0, len(self), _BATCH)):
-            yield Inputs(part.latents, part.label if part.blend is None else part.blend, part.condition)
+            label = part.label if part.blend is None else part.blend
+            yield self.model.guided(Inputs(part.latents, label, part.condition), self.guidance)
 
     def vary(self, strength: float, n: int = 12, seed: int = 0) -> "Picks":
         """Return ``n`` variations of each sample in turn. They are as likely as the model's other samples.

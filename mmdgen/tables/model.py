@@ -113,11 +113,11 @@ class TableModel(Model):
         return self.domain.codec.encode_batch(made).to(latents.device) if isinstance(self.generator, Chain) else made
 
     def inputs(
-        self, n: int, seed: int | None = None, label: Label = None, truncation: float = 1.0, condition: Any = None
+        self, n: int, seed: int | None = None, label: Label = None, *args: Any, **options: Any
     ) -> Iterator[Inputs]:
         if label is not None and not self.domain.classes:
             raise InputError("this model has no label column. To fix a column's value, give --given COLUMN=VALUE.")
-        return super().inputs(n, seed, label, truncation, condition)
+        return super().inputs(n, seed, label, *args, **options)
 
     def stream(self, n: int, *args: Any, **options: Any) -> Iterator[Tensor]:
         return (self.decode(*inputs) for inputs in self._joined(self.inputs(n, *args, **options)))

@@ -178,3 +178,19 @@ def test_a_request_that_makes_no_sense_is_refused_and_writes_nothing(arguments, 
     assert sample(*arguments.split()) == 2
     assert message in capsys.readouterr().err
     assert not list(workdir.iterdir())
+
+
+def test_guidance_moves_samples_away_from_the_other_classes(clothes):
+    means = torch.stack([x.mean(0) for x in clothes.sample_per_class(100, seed=1).values()])
+    towards = means[6] - means.mean(0)
+    plain, guided = (clothes.sample(300, seed=0, label=6, guidance=g) for g in (0, 1))
+    assert ((guided - plain).mean(0) * towards).sum() > 0.1 * towards.square().sum()
+    torch.testing.assert_close(clothes.pick([7, 2], label=6, guidance=1).samples(), guided[[7, 2]])
+    assert clothes.classes_of(clothes.inputs(50, 0, guidance=3)) == clothes.classes_of(clothes.inputs(50, 0))
+    assert (
+        sample("--class", 6, "--guidance", 1, "-n", 3, "--out", "a.npy")
+        == sample("--guidance", 1, "-n", 2, "--frames", 3)
+        == 0
+    )
+    np.testing.assert_allclose(np.load("a.npy"), 255 * guided[:3, 0], atol=0.51)
+    assert commands.mmdgen("sample", "ring", "--guidance", 1) == sample("--guidance", -1) == 2
