@@ -1,7 +1,11 @@
 # Transparent pictures, such as icons and sprites: the layouts preset, with more weight on the pixels themselves
 version: 1
 preset: layouts
+steps: 2500
+batch_size: 32
 real_batch_size: 128
+lr: 0.005
+ema: 0.99
 generator:
   init_args: {latent_dim: 8}
 encoders:

@@ -1,7 +1,11 @@
 """The errors that the command line reports as a message, without a traceback."""
 
+import contextlib
+import logging
 import re
 import signal
+import warnings
+from collections.abc import Iterator
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -70,3 +74,17 @@ def printable(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Put a count before a noun, as in ``1 column`` or ``2,000 columns``."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+@contextlib.contextmanager
+def quiet(*loggers: str) -> Iterator[None]:
+    """For a block, silence all warnings, and all but the errors of some libraries' loggers."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, loggers)}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
+from mmdgen.errors import InputError
 from mmdgen.files import replacing
 
 if TYPE_CHECKING:
@@ -31,6 +32,15 @@ def save_picture(picture: Image.Image, path: Path, private: bool = False) -> Non
     """Write a picture in the format that its ending names, for its owner alone if it is ``private``."""
     with replacing(path, private) as partial:
         picture.save(partial)
+
+
+def read_colour(text: str) -> tuple[int, int, int]:
+    """Return the red, green and blue of a background that is given as a CSS colour."""
+    try:
+        red, green, blue = ImageColor.getrgb(text)[:3]
+    except ValueError:
+        raise InputError(f"background is {text!r}. Give a colour, such as black or '#336699'.") from None
+    return red, green, blue
 
 
 def opaque(picture: Image.Image) -> Image.Image:

@@ -39,6 +39,7 @@ class Order:
         numbered: Whether each sample's number is to be written on it.
         by_class: Whether the classes take turns, and are to be kept apart.
         given: For a table, the values that all rows have.
+        background: The red, green and blue to lay transparent images over.
     """
 
     model: Model
@@ -50,6 +51,7 @@ class Order:
     numbered: bool = False
     by_class: bool = False
     given: Mapping[Any, Any] = field(default_factory=dict)
+    background: tuple[int, int, int] | None = None
 
     def batches(self) -> Iterator[Tensor]:
         """Yield the samples a batch at a time, so that any number of them can be written."""

@@ -41,7 +41,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_classes(classes: dict[str, dict[str, Scores]]) -> None:
-    worst = sorted(classes, key=lambda name: classes[name]["generated"].get("recall", 0))[:_CLASSES_SHOWN]
+    few = [name for name in classes if "recall" not in classes[name]["generated"]]
+    classes = {name: scores for name, scores in classes.items() if name not in few}
+    if few:
+        print(f"\n{len(few)} of the classes had too few samples to be scored on their own. A larger -n gives more.")
+    if not classes:
+        return
+    worst = sorted(classes, key=lambda name: classes[name]["generated"]["recall"])[:_CLASSES_SHOWN]
     keys = list({key: None for name in worst for key in classes[name]["generated"]})
     some = f" The {len(worst)} with the least recall:" if len(worst) < len(classes) else ""
     print(f"\nBy class, with held-out real samples in brackets.{some}")

@@ -57,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sample.add_argument(
         "--out",
-        help="grid.png, walk.gif, DIR/, or .mp4, .zip, .npy, .npz, .pt, .csv, .xlsx, .parquet "
+        help="grid.png, walk.gif, DIR/, or .webp, .mp4, .tif, .zip, .npy, .npz, .pt, .csv, .xlsx, .parquet "
         "(default: samples.png or .csv)",
     )
     sample._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.14; before, -1e-3 is taken for an option
@@ -69,11 +69,17 @@ def build_parser() -> argparse.ArgumentParser:
         "--fill", metavar="FILE", help="a table whose empty cells are to be drawn (default --out: filled.csv)"
     )
     sample.add_argument(
-        "--class", "--label", dest="label", action="append", help="by name or number; several take turns (default: all)"
+        "--class",
+        "--label",
+        dest="label",
+        action="append",
+        metavar="NAME",
+        help="or its number; repeat it for several (default: all)",
     )
     sample.add_argument("--per_class", type=int, metavar="N", help="so many of each class; in DIR/, a subfolder each")
     sample.add_argument("--truncation", type=float, help="below 1, cleaner and less varied (try 0.7)")
     sample.add_argument("--guidance", type=float, help="above 0, plainer classes and less variety (try 0.5)")
+    sample.add_argument("--background", metavar="COLOUR", help="lay transparent pictures over it")
     one = sample.add_argument_group("working with particular samples")
     one.add_argument("--numbers", action="store_true", default=None, help="write each image's number on the grid")
     one.add_argument("--pick", action="extend", nargs="+", metavar="31,4", help="those samples of the seed, from 0")

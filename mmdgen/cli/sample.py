@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
     options |= {name: value for name in ("truncation", "guidance") if (value := getattr(args, name)) is not None}
     options |= modality.given_options(model, args.given) if args.given else {}
     layout: dict[str, Any] = {"overwrite": args.overwrite, "frames": args.frames, "numbered": bool(args.numbers)}
+    layout |= {"background": args.background}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         if is_picked:
             count = write_samples(_picks(model, args, options), out, **layout)
@@ -67,7 +68,8 @@ def run(args: argparse.Namespace) -> None:
             count = write_samples(model, out, n, per_class=args.per_class, **layout, **options)
     for message in dict.fromkeys(str(each.message) for each in caught):
         print(f"warning: {printable(message)}", file=sys.stderr)
-    print(f"wrote {counted(count, 'frame' if is_picked and args.frames else 'sample')} to {out}{note}")
+    is_walk = is_picked and (args.frames or out.lower().endswith((".gif", ".mp4")))
+    print(f"wrote {counted(count, 'frame' if is_walk else 'sample')} to {out}{note}")
     return None
 
 

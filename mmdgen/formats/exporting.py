@@ -2,16 +2,14 @@
 
 import copy
 import json
-import logging
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mmdgen.errors import InputError
+from mmdgen.errors import InputError, quiet
 from mmdgen.formats import model_file
 from mmdgen.formats.sample_files import output_file
 from mmdgen.model import Model
@@ -39,7 +37,7 @@ def export(model: Model | str | os.PathLike, path: str | os.PathLike, overwrite:
     model = copy.deepcopy(model).cpu().eval() if isinstance(model, Model) else model_file.load(model)
     model.bases = [model.published_as] * bool(model.published_as) + model.bases  # its credits go with it
     description = describe(model)
-    with output_file(path, overwrite) as partial, warnings.catch_warnings(action="ignore"):
+    with output_file(path, overwrite) as partial, quiet("torch.onnx", "onnxscript", "onnx_ir"):
         if ending == ".safetensors":
             model_file.save(model, partial)
         elif ending == ".onnx":
@@ -55,6 +53,7 @@ def describe(model: Model) -> dict[str, Any]:
     domain, header = model.domain, model_file.describe(model)
     inputs = {"latents": f"float32 (n, {model.latent_dim}): standard normal numbers"}
     outputs = {"samples": f"(n, {', '.join(map(str, domain.codec.sample_shape))}): {domain.codec.describe()}"}
+    outputs["samples"] += f", {domain.codec.units()}"
     if domain.classes:
         inputs["label"] = "int64 (n,): one of the numbers under classes, or -1 for any class"
         outputs["classes"] = "int64 (n,): the number of each sample's class"
@@ -105,13 +104,7 @@ def _write_onnx(model: Model, description: dict[str, Any], path: Path) -> None:
     except ImportError:
         raise InputError("writing ONNX needs the package onnxscript: pip install onnxscript") from None
     names = {"input_names": list(description["inputs"]), "output_names": list(description["outputs"])}
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # it lists the operators of every package that is not installed
-    try:
-        written: Any = torch.onnx.export(_traced(model), verbose=False, **names)  # type: ignore[arg-type]
-    finally:
-        logger.setLevel(level)
+    written: Any = torch.onnx.export(_traced(model), verbose=False, **names)  # type: ignore[arg-type]
     graph = written.model.graph
     graph.metadata_props.clear()
     for node in graph.all_nodes():

@@ -10,6 +10,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +21,7 @@ from mmdgen.errors import InputError, counted
 from mmdgen.files import private_folder, replacing, write_text
 from mmdgen.model import Model, Picks
 from mmdgen.model.picks import MAX_FRAMES
+from mmdgen.pictures import read_colour
 from mmdgen.resources import cache_folder
 from mmdgen.writers import ANIMATIONS, FOLDER, PICTURES, WALK_FRAMES, Order
 
@@ -35,6 +37,7 @@ def write_samples(
     per_class: int | None = None,
     frames: int | None = None,
     numbered: bool = False,
+    background: str | None = None,
     **options: Any,
 ) -> int:
     """Write samples as ``mmdgen sample`` does, in the form that the ending of ``target`` names, and count them.
@@ -47,6 +50,7 @@ def write_samples(
             archive, each class gets a subfolder.
         frames: The length of a loop: through the picks, or for a model through each sample's own latents.
         numbered: Write each image's number on it, in a grid.
+        background: A colour to lay transparent images over.
         options: For a model, the keyword arguments of `Model.sample`; for a table, also ``given``.
     """
     out, model = Path(target).expanduser(), source.model if isinstance(source, Picks) else source
@@ -57,6 +61,8 @@ def write_samples(
         raise InputError(f"{model.domain.codec.describe()} cannot be written to '{target}'. Use one of: {known}.")
     if numbered and not (model.domain.modality.has_grids and ending in (*PICTURES, *ANIMATIONS)):
         raise InputError("numbers are written only on a grid of images, such as grid.png.")
+    if background is not None and not (model.domain.modality.has_grids and ending not in (".npy", ".npz", ".pt")):
+        raise InputError("a background is only for images that are written as pictures.")
     is_moving = ending in ANIMATIONS and (frames is not None or ending not in PICTURES)
     if isinstance(source, Picks):
         if n is not None or per_class is not None or options:
@@ -76,6 +82,7 @@ def write_samples(
         options = {name: value for name, value in options.items() if name != "guidance" or value}
         frames = (frames or WALK_FRAMES) * is_moving
         order = Order(model, n, options, overwrite, None, frames, numbered, per_class is not None, given)
+    order = replace(order, background=None if background is None else read_colour(background))
     most = writers[ANIMATIONS[0] if is_moving else ending].most
     most = most * min(1, WALK_FRAMES / order.frames) if is_moving else most
     if order.n > most and not (is_moving and order.picks):

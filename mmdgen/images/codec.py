@@ -40,6 +40,7 @@ class ImageCodec(Codec):
         stored_as: For files that were not ordinary pictures, their `Layout.stored_as`.
         band_ranges: Black and white for each band, where one ``value_range`` does not suit all.
         palettes: The only values that some bands take.
+        colour_table: If the files were indexed pictures with one table of colours: red, green and blue of each.
         moments: For bands with units, their means in the data, and then the rows of their covariance.
         mixing: The affine map that gives the generator's bands those moments: its shifts, and then its matrix.
     """
@@ -53,6 +54,7 @@ class ImageCodec(Codec):
     stored_as: str = ""
     band_ranges: list[list[float]] = field(default_factory=list)
     palettes: list[Palette] = field(default_factory=list)
+    colour_table: list[int] = field(default_factory=list)
     moments: list[list[float]] = field(default_factory=list)
     mixing: list[list[float]] = field(default_factory=list)
 
@@ -156,7 +158,13 @@ class ImageCodec(Codec):
         if self.categories:
             return f"{len(self.categories.values)}-valued masks of {size}"
         kind = "grey" if colours == 1 else "colour" if colours == 3 else f"{colours}-band"
-        return f"{'transparent ' * self.alpha}{kind} images of {size}"
+        few = self.palettes[-1] if self.palettes and len(self.palettes[-1].bands) == self.bands else None
+        palette = f" with a palette of {len(few.values)}" if few else ""
+        return f"{'transparent ' * self.alpha}{kind} images of {size}{palette}"
+
+    def units(self) -> str:
+        ranges = f"each band's own range, {self.band_ranges}" if self.band_ranges else str(self.value_range)
+        return f"from 0 to 1, which in the data's units is {ranges}"
 
     def suits(self, samples: Samples) -> bool:
         form = ("row_shape", "dtype", "value_range", "channels_first", "alpha")
@@ -194,6 +202,7 @@ class ImageCodec(Codec):
         require(all(black < white for black, white in self.band_ranges), CONTRADICTION)
         require(self.stored_as in ("", "png", "tiff", "pages") and isinstance(self.background, str), CONTRADICTION)
         require(sum(len(each.bands) for each in self.palettes) <= self.bands + 1, CONTRADICTION)
+        require(len(bytes(list(self.colour_table))) in range(0, 769, 3), CONTRADICTION)
         for rows in (self.moments, self.mixing):
             require(
                 np.shape(rows) in ((0,), (self.bands + 1, self.bands)) and not (rows and self.palettes), CONTRADICTION

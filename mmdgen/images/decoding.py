@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, NamedTuple
@@ -12,6 +11,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
+from mmdgen.errors import quiet
 from mmdgen.images import depth, stacks
 from mmdgen.images.framing import Frame, Size, cleared
 from mmdgen.images.stacks import MAX_PIXELS, Layout
@@ -36,6 +36,7 @@ class Header(NamedTuple):
     layout: Layout | None
     may_be_transparent: bool
     is_lossy: bool = False
+    colour_table: bytes = b""  # of an opaque indexed picture
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,10 @@ def picture_suffixes() -> set[str]:
 
 @contextlib.contextmanager
 def reading_pictures() -> Iterator[None]:
-    """For a block, let PNGs hold much metadata, and silence Pillow's warnings about files that are reported anyway."""
+    """For a block, let PNGs hold much metadata, and silence warnings about files that are reported anyway."""
     before, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, _MAX_METADATA
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet("tifffile"):
             yield
     finally:
         PngImagePlugin.MAX_TEXT_CHUNK = before
@@ -122,7 +123,9 @@ def read_header(opener: Opener) -> Header | None:
     with contextlib.suppress(Exception), _open(opener) as (image, _):
         turned = image.width != image.height and image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
         size = image.size if turned else image.size[::-1]
-        return Header(size, None, image.has_transparency_data, image.format in ("JPEG", "MPO"))
+        is_indexed = image.mode == "P" and not image.has_transparency_data
+        table = bytes(image.getpalette() or ()) if is_indexed else b""
+        return Header(size, None, image.has_transparency_data, image.format in ("JPEG", "MPO"), table)
     return None
 
 
@@ -149,7 +152,11 @@ def decode(opener: Opener, how: Decoding) -> Decoded | str:
 
 def _decode_bands(opener: Opener, frame: Frame, wanted: Layout) -> Decoded:
     with opener() as file, contextlib.ExitStack() as turn:
-        if not (found := stacks.read_header(file)):
+        if not (found := stacks.read_header(file)) and (wanted.bands, wanted.dtype) == (4, "uint8"):
+            with _open(opener) as (image, _):  # an ordinary picture, whose fourth band the user says is not opacity
+                _turn_upright(image)
+                return Decoded(frame.of_bands(np.asarray(image.convert("RGBA")), False), image.size[::-1])
+        if not found:
             raise ValueError(f"it does not have {wanted}, as the others do")
         own, size = found
         if size[0] * size[1] * own.bands > _LARGE_PIXELS:

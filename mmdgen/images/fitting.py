@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image
 
 from mmdgen.dataset import DataOptions
 from mmdgen.errors import InputError
@@ -15,6 +15,7 @@ from mmdgen.images.palettes import MOST_LEVELS, Palette, find_palettes, has_only
 from mmdgen.images.ranges import band_ranges
 from mmdgen.images.samples import ImageSamples
 from mmdgen.model import Codec
+from mmdgen.pictures import read_colour
 
 MIN_SIZE, MAX_SIZE = 8, 512
 DEFAULT_FALLBACK = 32
@@ -63,11 +64,7 @@ class ImageFit:
     @property
     def colour(self) -> Colour:
         """What a transparent picture is laid over, if it is not to stay transparent."""
-        try:
-            red, green, blue = ImageColor.getrgb(self.background)[:3] if self.background else WHITE
-        except ValueError:
-            raise InputError(f"background is {self.background!r}. Give a colour, such as black or '#336699'.") from None
-        return red, green, blue
+        return read_colour(self.background) if self.background else WHITE
 
     @property
     def wants_palettes(self) -> bool:
@@ -97,6 +94,8 @@ class ImageFit:
         if palettes and pixels.shape[3] == 1 and samples.value_range == (0, 255):
             (least,), *_, (greatest,) = palettes[0].values * 2
             ranges = [[least, greatest]] if least < greatest < MOST_LEVELS else ranges  # a mask's, and not dark grey
+        if samples.alpha and self.alpha is None and not self.model and (pixels[:64, ..., -1] > 0).all():
+            samples = samples.with_note("no pixel is clear; if the last band is not opacity, give --alpha false")
         return replace(samples, background=self.background, band_ranges=ranges, palettes=palettes)
 
     def _with_alpha(self, samples: ImageSamples) -> ImageSamples:
@@ -123,8 +122,9 @@ class ImageFit:
         colours = self.model.bands - alpha if self.model else own_bands - samples.alpha
         are_viewable = {colours, own_bands - samples.alpha} <= {1, 3}
         if (colours, alpha) != (own_bands - samples.alpha, samples.alpha) and not are_viewable:
+            reason = f"the model makes {colours + alpha}" if self.model else "only grey or colour takes a background"
             advice = " If the last is opacity, give --alpha true." if own_bands == 4 else ""
-            raise InputError(f"{samples.name} has {own_bands} band(s), but {colours + alpha} are needed.{advice}")
+            raise InputError(f"{samples.name} has {own_bands} band(s), but {reason}.{advice}")
         size = self.size_for((own[0], own[1]))
         if (colours + alpha, *size) == samples.shape and not (alpha and not samples.row_names):
             return samples
@@ -176,7 +176,7 @@ class ImageFit:
             if not has_only(samples.pixels, self.model.categories):
                 raise InputError(f"the model makes masks, and {samples.name} has values that those lack.")
             return self.model.palettes
-        found = [] if self.palette is False else find_palettes(samples.pixels, samples.alpha)
+        found = [] if self.palette is False else find_palettes(samples.pixels, samples.alpha, bool(self.palette))
         return [replace(each, one_hot=False) for each in found] if self.model else found
 
 

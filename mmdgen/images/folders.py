@@ -59,7 +59,7 @@ class Folder:
             samples = self._read(how)
             if how.frame.exact_bands and not find_palettes(samples.pixels, samples.alpha):  # the survey was misled
                 samples = self._read(replace(how, frame=replace(how.frame, exact_bands=())))
-        return samples
+            return replace(samples, colour_table=self.survey.colour_table) if how.frame.exact_bands else samples
 
     def _read(self, how: Decoding) -> ImageSamples:
         listing = self.listing

@@ -7,7 +7,8 @@ import numpy as np
 from mmdgen.samples import chunks, row_keys
 
 MOST_LEVELS, MOST_COLOURS, MOST_CATEGORIES = 64, 256, 32
-_FLAT = 0.75  # of neighbouring pixels that are equal, in pictures made of regions
+_FLAT, _PATCHY = 0.75, 0.4  # shares of neighbouring pixels that are equal
+_SHADED = 0.7  # of the others, the share that differ by one level
 _FIRST_PICTURES = 16  # which are enough to rule out a photograph
 
 
@@ -27,11 +28,12 @@ class Palette:
     one_hot: bool = False
 
 
-def find_palettes(pictures: np.ndarray, alpha: bool) -> list[Palette]:
+def find_palettes(pictures: np.ndarray, alpha: bool, are_masks: bool = False) -> list[Palette]:
     """Return the palettes of pictures ``(n, h, w, c)``, in the order in which a pixel is to be matched with them.
 
     That is one for all bands if they have few colours, or else one for each band that has few levels. Transparent
-    pictures have colours only if every pixel is clear or opaque.
+    pictures have colours only if every pixel is clear or opaque. Few values are categories if the user says that
+    the pictures ``are_masks``, or if they look so.
     """
     count = pictures.shape[3]
     single = [Palette([band], found) for band in range(count) if (found := _values(pictures, [band], MOST_LEVELS))]
@@ -44,9 +46,16 @@ def find_palettes(pictures: np.ndarray, alpha: bool) -> list[Palette]:
     joint = Palette(bands, found)
     if alpha:
         return [*single, joint]
-    some = pictures[:: max(1, len(pictures) // 64)]
-    is_flat = (some[:, :, 1:] == some[:, :, :-1]).all(3).mean() >= _FLAT
-    return [replace(joint, one_hot=bool(is_flat and 2 < len(found) <= MOST_CATEGORIES))]
+    are_masks = are_masks or _look_like_masks(pictures[:: max(1, len(pictures) // 64)])
+    return [replace(joint, one_hot=are_masks and 2 < len(found) <= MOST_CATEGORIES)]
+
+
+def _look_like_masks(pictures: np.ndarray) -> bool:
+    """Masks are made of regions. Shades can be too, but they mostly change to the next lighter or darker one."""
+    ranks = np.unique(pictures.astype(float) @ np.pi ** np.arange(pictures.shape[3]), return_inverse=True)[1]
+    steps = np.abs(np.diff(ranks.reshape(pictures.shape[:3]), axis=2))
+    equal, to_the_next = (steps == 0).mean(), (steps == 1).sum() / max(1, np.count_nonzero(steps))
+    return bool(equal >= _FLAT or (equal >= _PATCHY and to_the_next < _SHADED))
 
 
 def has_only(pictures: np.ndarray, palette: Palette) -> bool:

@@ -75,12 +75,12 @@ def project(model: Model, targets: Tensor, label: Label, seed: int, condition: A
     The nearest of some random samples are improved by gradient descent on their latents, and the best goes on alone.
     Where the generator can blend its labels, their weights are searched too, and at the end so is its offset.
     """
-    effort = min(_MOST_EFFORT, max(1, _FULL_SIZE // targets[0, 0].numel()))
+    found, encoder = [], _encoder_for(model)  # which enlarges small pictures, so that none is cheap
+    effort = 1 if encoder else min(_MOST_EFFORT, max(1, _FULL_SIZE // targets[0, 0].numel()))
     starts = model.pick(range(effort * _CANDIDATES), seed, label, condition=condition)
     weight = next(model.generator.parameters())
     with model.evaluating():
         seen = torch.cat([model.domain.codec.encode_batch(batch) for batch in starts.stream()])
-    found, encoder = [], _encoder_for(model)
     for target in targets.to(weight):
         picks, distance = starts, _Distance(target, encoder)
         with torch.no_grad():

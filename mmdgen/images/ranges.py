@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from mmdgen.errors import InputError
 from mmdgen.samples import chunks
 
 USUAL_RANGES = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)]
 
 _DIMMEST = 1 / 16  # of a usual range. A band that spans less is not on that scale
+_NO_DATA = (-999, -9999, -99999, -32767, -32768, -(2**31))
 _RARE = 0.01  # of the pictures: so few may have a hot pixel, or a mark for missing data
 
 
@@ -35,6 +37,15 @@ def band_ranges(images: np.ndarray, joint: tuple[float, float], alpha: bool) -> 
     low, high = np.quantile(lows, _RARE, 0, method="lower"), np.quantile(highs, 1 - _RARE, 0, method="higher")
     is_stretched = (high > low) & (highs.max(0) - lows.min(0) > 2 * (high - low))
     low, high = np.where(is_stretched, low, lows.min(0)), np.where(is_stretched, high, highs.max(0))
+    for band in np.flatnonzero(np.isin(low, _NO_DATA) | (low < -1e30)):
+        others = min(
+            part[..., band][part[..., band] > low[band]].astype(float).min(initial=np.inf) for _, part in chunks(images)
+        )
+        if others > low[band] / 2:
+            raise InputError(
+                f"many pictures hold {low[band]:g}, far below all other values, which usually stands for missing data. "
+                "Fill in those pixels, or leave out those pictures."
+            )
     if alpha:
         low[-1] = 0
     least_share = _DIMMEST if joint in USUAL_RANGES else 0.5

@@ -29,6 +29,7 @@ class ImageSamples(Samples):
     stored_as: str = ""
     band_ranges: list[list[float]] = field(default_factory=list)
     palettes: list[Palette] = field(default_factory=list)
+    colour_table: list[int] = field(default_factory=list)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,7 +49,7 @@ def as_images(samples: Samples) -> ImageSamples:
     values, found = samples.values, f"{samples.name} has shape {samples.values.shape}"
     if values.ndim > 4:
         raise InputError(f"{found}. Points are (n,) or (n, d); images are (n, h, w) or (n, h, w, c).")
-    first = values.ndim == 4 and _has_bands_first(*values.shape[1:])
+    first = values.ndim == 4 and has_bands_first(*values.shape[1:])
     values = np.moveaxis(values, 1, 3) if first else values
     if values.ndim == 4 and values.shape[3] > MAX_BANDS:
         raise InputError(f"{found}, which is past the limit of {MAX_BANDS} bands.")
@@ -63,7 +64,7 @@ def as_images(samples: Samples) -> ImageSamples:
     return replace(images, value_range=value_range(values))
 
 
-def _has_bands_first(first: int, middle: int, last: int) -> bool:
+def has_bands_first(first: int, middle: int, last: int) -> bool:
     """The bands are the axis with a usual number of them, or else the one that leaves a square, or else the shorter."""
     if first in _USUAL_BANDS or last in _USUAL_BANDS:
         return last not in _USUAL_BANDS

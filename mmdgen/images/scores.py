@@ -115,7 +115,7 @@ class ImageScorer:
         found = {
             name: class_scores(each[:count], labels[name], *real, self.scoring.seed) for name, each in features.items()
         }
-        return {samples.classes[n]: {name: own[n] for name, own in found.items()} for n in found["generated"]}
+        return {label: {name: own.get(n, {}) for name, own in found.items()} for n, label in enumerate(samples.classes)}
 
 
 def _as_judged(codec: ImageCodec, samples: Tensor) -> Tensor:
@@ -131,7 +131,8 @@ def _as_judged(codec: ImageCodec, samples: Tensor) -> Tensor:
 
 def _band_errors(own: Moments, real: Moments) -> Scores:
     errors = (own.mean - real.mean) / real.spread, own.spread / real.spread - 1, own.correlation - real.correlation
-    return {f"band_{name}": float(each.abs().max()) for name, each in zip(("mean", "spread", "correlation"), errors)}
+    names = ("mean", "spread", "correlation")[: 2 + (len(own.mean) > 1)]
+    return {f"band_{name}": float(each.abs().max()) for name, each in zip(names, errors)}
 
 
 def score_images(model: Model, data: Dataset, scoring: Scoring) -> Report:
@@ -155,5 +156,6 @@ def label_of(key: str, scores: Report) -> str | None:
     if key == "frechet" and published and scores["generated"]["samples"] == PUBLISHED_SAMPLES:
         return published
     if key.startswith("band_"):
-        return f"largest error in a band's {key.removeprefix('band_')}"
+        unit = "" if key == "band_correlation" else ", as a share of its spread"
+        return f"largest error in a band's {key.removeprefix('band_')}{unit}"
     return f"{key} ({network})" if key in ("frechet", "kid", "precision", "recall") else None

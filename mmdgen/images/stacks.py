@@ -6,7 +6,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from mmdgen.images.framing import Size
-from mmdgen.images.samples import MAX_BANDS
+from mmdgen.images.samples import MAX_BANDS, has_bands_first
 
 MAX_PIXELS = 150_000_000
 
@@ -14,7 +14,7 @@ _PNG, _TIFFS = b"\x89PNG\r\n\x1a\n", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_BANDS = {0: 1, 2: 3, 4: 2, 6: 4}  # by colour type
 _WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2  # a TIFF's photometric interpretations
 _PREMULTIPLIED, _STRAIGHT = 1, 2  # the kinds of extra sample that are alpha
-_ORIENTATION = 274
+_ORIENTATION, _NO_DATA = 274, 42113  # tags
 
 
 class Layout(NamedTuple):
@@ -52,7 +52,10 @@ def read_header(file: IO[bytes]) -> tuple[Layout, Size] | None:
         if first.photometric > _RGB or (first.bitspersample <= 8 and first.dtype.kind != "i" and is_plain):
             return None
         size = size[::-1] if first.tags.valueof(_ORIENTATION) in (5, 6, 7, 8) else size
-        return Layout(bands, first.dtype.name, alpha, "pages" if len(pages) > 1 else "tiff"), size
+        if _is_one_row_a_page(tiff):
+            height, width, bands = tiff.series[0].shape
+            return Layout(bands, first.dtype.name, False, "tiff"), (height, width)
+        return Layout(bands, first.dtype.name, bool(alpha), "pages" if len(pages) > 1 else "tiff"), size
 
 
 def read_bands(file: IO[bytes], layout: Layout, size: Size) -> np.ndarray:
@@ -66,10 +69,14 @@ def read_bands(file: IO[bytes], layout: Layout, size: Size) -> np.ndarray:
         return np.atleast_3d(imagecodecs.png_decode(file.read()))[..., : layout.bands]
     with _tiff(file) as tiff:
         first, *_ = pages = _pages(tiff)
-        planes = [page.asarray(squeeze=False)[:, 0] for page in pages]  # each is (planes, h, w, interleaved bands)
-        values = np.concatenate([plane for page in planes for plane in page], axis=2)
+        if _is_one_row_a_page(tiff):
+            values = tiff.series[0].asarray()
+        else:  # a page is (planes, 1, h, w, interleaved bands)
+            values = np.concatenate([plane for page in pages for plane in page.asarray(squeeze=False)[:, 0]], axis=2)
         if values.dtype.kind not in "fiub" or not np.isfinite(values).all():
             raise ValueError("it holds NaN, infinity or complex numbers")
+        if (missing := first.tags.valueof(_NO_DATA)) and np.isclose(values, float(missing), 1e-6, 0).any():
+            raise ValueError(f"some of its pixels are marked as having no data ({float(missing):g})")
         if first.photometric == _WHITE_IS_ZERO and values.dtype.kind == "u":
             values = 2**first.bitspersample - 1 - values
         if layout.alpha and first.extrasamples[-1] == _PREMULTIPLIED:
@@ -111,6 +118,12 @@ def _tiff(file: IO[bytes]) -> Any:
 
     file.seek(0)
     return tifffile.TiffFile(file)
+
+
+def _is_one_row_a_page(tiff: Any) -> bool:
+    """Return whether a file is an array ``(h, w, bands)`` that tifffile stored as it does by default, and says so."""
+    shape = tiff.series[0].shape if tiff.is_shaped and tiff.pages.first.samplesperpixel == 1 else ()
+    return len(shape) == 3 and not has_bands_first(*shape)
 
 
 def _pages(tiff: Any) -> list[Any]:

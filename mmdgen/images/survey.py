@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,9 @@ class Survey:
     def decoding(self, fit: ImageFit) -> Decoding:
         """Return how to decode the files, to suit ``fit`` and keep all that they hold."""
         layout, usual = self._layout, self._usual_size(0.5)
-        has_alpha = fit.alpha is not False and (fit.alpha or self._is_transparent)
+        if fit.alpha is None and fit.model and fit.model.bands == 4 and not fit.model.alpha:
+            fit = replace(fit, alpha=False)  # the model has learned a fourth band
+        has_alpha = self._is_transparent if fit.alpha is None else fit.alpha
         is_flattened = bool(fit.background) or (fit.model is not None and not fit.model.alpha)
         if layout and fit.alpha and layout.bands in (1, 3) and not fit.model:
             raise InputError(f"alpha is true, but the files have {layout}, none of which can be opacity.")
@@ -38,6 +41,8 @@ class Survey:
             layout = layout._replace(bands=layout.bands - 1, alpha=False) if not has_alpha else None
         elif layout:
             layout = layout._replace(alpha=has_alpha)
+        elif fit.alpha is False and self._is_transparent and (fit.model is None or fit.model.bands == 4):
+            layout = Layout(4, "uint8", False, "tiff")
         palettes = self._palettes if fit.wants_palettes else []
         if canvas := self._canvas(has_alpha or bool(self._palettes)):
             frame = Frame(fit.size or canvas, "pad", tuple(palettes))
@@ -45,6 +50,12 @@ class Survey:
             frame = Frame(fit.size_for(usual), "contain" if has_alpha else "crop", tuple(palettes))
         keeps_alpha = fit.model.alpha if fit.model else has_alpha and not is_flattened
         return Decoding(frame, None if keeps_alpha else fit.colour, layout)
+
+    @property
+    def colour_table(self) -> list[int]:
+        """The colours of the files, if they are all indexed pictures with the same ones."""
+        tables = {header.colour_table for header in self._headers.values()}
+        return list(tables.pop()) if len(tables) == 1 else []
 
     @functools.cached_property
     def _headers(self) -> dict[str, Header]:
@@ -73,7 +84,7 @@ class Survey:
         headers = list(self._headers.items())[:_PICTURES]
         pictures = (decoding.own_pixels(self.opener(name)) for name, header in headers if header.may_be_transparent)
         count = sum(each is not None and (each[..., -1] < 0.98 * opaque(each.dtype)).mean() > 0.01 for each in pictures)
-        return count > max(1, _ENOUGH_TRANSPARENT * len(headers))  # not for a stray logo among photographs
+        return bool(count > max(1, _ENOUGH_TRANSPARENT * len(headers)))  # not for a stray logo among photographs
 
     @functools.cached_property
     def _palettes(self) -> list[int]:

@@ -37,8 +37,14 @@ def _codec(order: Order) -> ImageCodec:
     return cast(ImageCodec, order.model.domain.codec)
 
 
+def _over_background(order: Order, images: Tensor) -> Tensor:
+    if order.background is None or not (_codec(order).alpha and _codec(order).is_viewable):
+        return images
+    return (images.new_tensor(order.background)[:, None, None] / 255).lerp(images[:, :-1], images[:, -1:])
+
+
 def _picture(order: Order, samples: Tensor) -> Image.Image:
-    images = shown(_codec(order), samples)
+    images = _over_background(order, shown(_codec(order), samples))
     if len(images) == 1 and not order.numbered:
         return as_pictures(images)[0]
     numbers = (order.picks.numbers if order.picks else range(order.n)) if order.numbered else None
@@ -81,11 +87,28 @@ def _layout(codec: ImageCodec) -> stacks.Layout:
 
 def _contents(order: Order, layout: stacks.Layout) -> Iterator[bytes]:
     codec = _codec(order)
+    if order.background and codec.alpha and not codec.is_ordinary:
+        raise InputError("these samples have more than 8 bits, so only a grid or a walk of them takes a background.")
     for batch in order.batches():
-        levels = (255 * batch).round().movedim(1, -1).cpu().numpy() if codec.is_ordinary else codec.to_pixels(batch)
-        for values in levels.astype(layout.dtype):
-            stacks.write_bands(file := io.BytesIO(), values, layout)
+        levels = (255 * _over_background(order, batch)).round().movedim(1, -1).cpu().numpy()
+        for values in (levels if codec.is_ordinary else codec.to_pixels(batch)).astype(layout.dtype):
+            file = io.BytesIO()
+            if codec.colour_table and codec.palettes and layout.stored_as == "png":
+                _indexed(values, codec.colour_table).save(file, "PNG")
+            else:
+                stacks.write_bands(
+                    file, values, layout._replace(bands=values.shape[2], alpha=layout.alpha and not order.background)
+                )
             yield file.getvalue()
+
+
+def _indexed(pixels: np.ndarray, table: list[int]) -> Image.Image:
+    """Return a picture with the data's own table of colours, so that each has the index that it had there."""
+    colours, places = np.unique(pixels.reshape(-1, pixels.shape[2]), axis=0, return_inverse=True)
+    indices = np.abs(colours[:, None] - np.reshape(table, (-1, 3))).sum(2).argmin(1)
+    picture = Image.fromarray(indices[places].reshape(pixels.shape[:2]).astype(np.uint8))
+    picture.putpalette(table)
+    return picture
 
 
 def _write_one(order: Order, path: Path) -> None:

@@ -64,6 +64,10 @@ class Codec(abc.ABC):
         """Name the samples in the plural, as in ``grey images of 28x28``."""
         return f"samples of shape {self.sample_shape}" if self.sample_shape else "numbers"
 
+    def units(self) -> str:
+        """Say what the numbers of a decoded sample mean, for someone who has only an exported model."""
+        return "in the data's units"
+
     def facts(self) -> dict[str, list]:
         """Return lists that the model card should show, by their titles."""
         return {}

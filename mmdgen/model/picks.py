@@ -120,10 +120,11 @@ class Picks:
         """
         if isinstance(self.model.generator, WeightedGenerator):
             raise InputError(f"there is nothing between two {self.model.domain.codec.describe()} to walk through.")
-        if not 2 <= len(self) <= frames <= MAX_FRAMES:
+        if len(self) < 2:
+            raise InputError("a walk needs at least 2 samples to pass through. Pick more, or vary this one.")
+        if not len(self) <= frames <= MAX_FRAMES:
             raise InputError(
-                f"a walk needs at least 2 samples, and from one frame for each to {MAX_FRAMES:,} in all, "
-                f"but it has {len(self)} and {frames}."
+                f"a walk through {len(self)} samples takes {len(self)} to {MAX_FRAMES:,} frames, not {frames}."
             )
         probes = np.linspace(0, len(self), len(self) * max(_FEWEST_PROBES, math.ceil(frames / len(self))) + 1)
         seen = (x for batch in self._along(probes).stream() for x in self.model.domain.codec.encode_batch(batch))

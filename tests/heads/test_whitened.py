@@ -27,3 +27,13 @@ def test_a_whitened_flow_finds_the_data_and_survives_a_bad_batch():
     flow.step(torch.full((9, 2), float("nan")), y)
     x = flow.run(torch.randn(300, 2), y, steps=200)
     torch.testing.assert_close(torch.std_mean(x, 0), torch.std_mean(y, 0), atol=0.1, rtol=0)
+
+
+def test_bfloat16_gives_nearly_the_same_force(monkeypatch):
+    monkeypatch.setattr("mmdgen.heads.whitened.has_fast_bfloat16", lambda _: True)
+    x, y, forces = 1.3 * torch.randn(2000, 16) + 0.2, torch.randn(5000, 16), []
+    for head in (Whitened(64), Whitened(64, bfloat16=True)):
+        torch.manual_seed(1)
+        head.observe(x, y)
+        forces.append(head(x, y).grad(x))
+    assert 0 < (forces[1] - forces[0]).norm() < 0.1 * forces[0].norm()

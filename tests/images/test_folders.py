@@ -52,7 +52,7 @@ def test_colour_is_decided_from_all_the_pictures(tmp_path):
         save(tmp_path / f"{i:03d}.png", Image.new("L", (8, 8), i))
     assert ImageDataModule(tmp_path).default_preset(torch.device("cpu"), DataOptions()) == "images"
     save(tmp_path / "101_rgb.png", Image.new("RGB", (8, 8), "red"))
-    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu"), DataOptions()) == "photos"
+    assert ImageDataModule(tmp_path).default_preset(torch.device("cpu"), DataOptions()) == "layouts"
 
 
 def test_one_odd_picture_takes_the_size_of_the_rest_and_the_summary_says_so(tmp_path):

@@ -21,7 +21,7 @@ def test_a_small_folder_trains_conditionally_and_samples_in_every_form(pictures,
         )
         == 0
     )
-    assert capsys.readouterr().out.startswith("my [red] photos: 6 colour images of 22x18 in 2 classes; preset photos")
+    assert capsys.readouterr().out.startswith("my [red] photos: 6 colour images of 22x18 in 2 classes; preset layouts")
     assert list(Path("run/tensorboard").glob("events.*"))
     for out in ("grid.png", "many/", "array.npy", "walk.gif"):
         assert commands.mmdgen("sample", "run", "-n", 5, "--class", "dögs", "--out", out) == 0

@@ -133,3 +133,9 @@ def test_the_folder_alone_resumes_a_run(capsys):
     assert commands.train("--data", "moons", "--steps", 6, "--lr", 0.003, "--out", "run", *interrupt(3)) == 130
     assert commands.mmdgen("train", "--out", "run") == 0
     assert "resuming from step 3\nstep 6/6" in capsys.readouterr().out
+
+
+def test_a_preset_can_be_named_as_a_setting(capsys):
+    assert commands.mmdgen("train", "--preset", "tables", "--dry-run") == 0
+    assert "TableNet" in capsys.readouterr().out
+    assert commands.mmdgen("train", "--preset", "nonsense", "--dry-run") == 2

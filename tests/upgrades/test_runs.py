@@ -27,6 +27,9 @@ COMMANDS = {
     "v2/visits": "--data run/visits.csv --out run",  # with rare levels, a class of one row, emails and repeated rows
     "v2/pairs": "--data run/pairs.npz --out run",
     "v2/classes": "--data run/classes.zip --out run",  # whose UTF-8 names are not marked as such
+    "v2/icons": "--data run/icons --out run",  # transparent and of several sizes, but read as flat and cropped
+    "v2/scans": "--data run/scans --out run",  # of three 16-bit pages, but read as the first in 8 bits
+    "v2/infrared": "--data run/bands.npy --out run",  # whose fourth band was read as opacity
     "v3/visits": "--data run/visits.csv --out run",
     "v4/visits": "--data run/visits.csv --out run",
     "v4/chain": "--data run/orders.csv --out run",

@@ -32,6 +32,9 @@ class Request:
             if self.keywords.get(key) is None:
                 self.keywords.pop(key, None)
         self.file, self.preset = _read(self.keywords.pop("config", None))
+        if (preset := self.keywords.pop("preset", None)) is not None:
+            read_preset(preset)  # which refuses a name that is none
+            self.preset = preset
         self._gather_columns()
         for key in PATH_SETTINGS:
             if isinstance(value := self.get(key), str) and not value:
