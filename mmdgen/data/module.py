@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 import lightning
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from mmdgen.data.conditions import attach_conditions
 from mmdgen.dataset import DataOptions, Dataset, prepare
+from mmdgen.dataset.options import PIXEL_OPTIONS
 from mmdgen.modalities import modality_of
 from mmdgen.modality import Modality
 from mmdgen.model import Codec, Domain
@@ -117,7 +117,8 @@ class DataModule(lightning.LightningDataModule):
 
     def default_preset(self, device: torch.device, options: DataOptions) -> str:
         """Return the preset of a new run on this data, after reading as little of it as possible."""
-        samples = self.read_samples(options if options.conditions else replace(options, fallback_size=None))
+        is_read_so = options.conditions or any(getattr(options, name) is not None for name in PIXEL_OPTIONS)
+        samples = self.read_samples(options) if is_read_so else self._read(self.data_options(), None, False)
         samples = samples.with_conditions(None) if options.conditional is False else samples
         return self.data_modality().preset(samples, device)
 

@@ -55,7 +55,7 @@ def upgrade(checkpoint: Any, path: Path) -> None:
     ours = checkpoint.get("mmdgen") if isinstance(checkpoint, dict) else None
     header = current_header(ours.get("header") if isinstance(ours, dict) else None, path)
     version = check_version(checkpoint["mmdgen"].get("version", 1), CHECKPOINT_VERSION, path)
-    if version < CHECKPOINT_VERSION:
+    if version < 4:
         with trusting_nothing(path):
             upgrade_checkpoint(checkpoint, version)
     checkpoint["mmdgen"] |= {"version": CHECKPOINT_VERSION, "header": header}

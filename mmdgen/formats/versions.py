@@ -8,8 +8,8 @@ from typing import Any
 from mmdgen.errors import InputError
 from mmdgen.upgrades.header import upgraded_header
 
-MODEL_VERSION = 4
-CHECKPOINT_VERSION = 4
+MODEL_VERSION = 5
+CHECKPOINT_VERSION = 5
 CONFIG_VERSION = 1
 
 
@@ -26,7 +26,7 @@ def current_header(header: Any, path: Path) -> dict[str, Any]:
     """Check the version of a model's header, and return the header in the current version."""
     version = check_version(header.get("format_version") if isinstance(header, dict) else None, MODEL_VERSION, path)
     with trusting_nothing(path):
-        header = upgraded_header(header, version) if version < MODEL_VERSION else header
+        header = upgraded_header(header, version) if version < 4 else header
     return header | {"format_version": MODEL_VERSION}
 
 

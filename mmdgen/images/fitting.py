@@ -12,7 +12,7 @@ from mmdgen.images.codec import ImageCodec
 from mmdgen.images.decoding import WHITE, Colour, Decoding, fit_picture
 from mmdgen.images.framing import Frame, Size, cleared
 from mmdgen.images.palettes import MOST_LEVELS, Palette, find_palettes, has_only
-from mmdgen.images.ranges import band_ranges
+from mmdgen.images.ranges import band_ranges, refuse_missing_data
 from mmdgen.images.samples import ImageSamples
 from mmdgen.model import Codec
 from mmdgen.pictures import read_colour
@@ -91,6 +91,8 @@ class ImageFit:
         samples = self.framed(samples if samples.row_names else self._with_alpha(samples))
         pixels, palettes = samples.pixels, self._palettes(samples)
         ranges = band_ranges(pixels, samples.value_range, samples.alpha)
+        if not self.model:
+            refuse_missing_data(pixels, np.array(ranges or [[*samples.value_range]] * pixels.shape[3])[:, 0])
         if palettes and pixels.shape[3] == 1 and samples.value_range == (0, 255):
             (least,), *_, (greatest,) = palettes[0].values * 2
             ranges = [[least, greatest]] if least < greatest < MOST_LEVELS else ranges  # a mask's, and not dark grey
@@ -107,11 +109,8 @@ class ImageFit:
                     f"alpha is true, but {samples.name} has {bands} band(s), none of which can be opacity."
                 )
             return samples
-        if (
-            self.alpha
-            or samples.alpha
-            or (self.alpha is None and (self.model.alpha if self.model else self.background))
-        ):
+        is_implied = self.model.alpha if self.model else bool(self.background)
+        if samples.alpha or (is_implied if self.alpha is None else self.alpha):
             return replace(samples, alpha=True)
         return samples.with_note(_FOUR_BANDS) if bands == 4 and self.alpha is None and not self.model else samples
 
@@ -129,10 +128,8 @@ class ImageFit:
         if (colours + alpha, *size) == samples.shape and not (alpha and not samples.row_names):
             return samples
         palettes = find_palettes(samples.pixels, samples.alpha) if self.wants_palettes else []
-        exact = tuple(
-            {band for each in palettes[-1 if samples.alpha else 0 :] for band in each.bands if band < colours}
-        )
-        exact += (colours,) if exact and alpha else ()
+        few = {band for each in palettes for band in each.bands if band < colours}
+        exact = (*sorted(few), *[colours] * bool(few and alpha))
         frame = Frame(size, "contain" if alpha else "crop", exact)
         fitted = np.empty((len(values), *size, colours + alpha), values.dtype)
         for i, image in enumerate(samples.pixels):

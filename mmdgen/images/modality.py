@@ -16,6 +16,7 @@ from mmdgen.images import duplicates, mirrors
 from mmdgen.images.codec import ImageCodec
 from mmdgen.images.fitting import ImageFit
 from mmdgen.images.model import ImageModel
+from mmdgen.images.palettes import find_palettes
 from mmdgen.images.samples import ImageSamples, as_images
 from mmdgen.images.showing import image_grid, over_squares
 from mmdgen.images.writers import image_writers
@@ -64,7 +65,8 @@ class Images(Modality):
         assert isinstance(samples, ImageSamples)
         if samples.alpha and samples.conditions is None:
             return "sprites"
-        if samples.shape[0] - samples.alpha not in (1, 3) or any(each.one_hot for each in samples.palettes):
+        palettes = samples.palettes or find_palettes(samples.pixels, samples.alpha)
+        if samples.shape[0] - samples.alpha not in (1, 3) or any(each.one_hot for each in palettes):
             return "bands"
         if samples.shape[0] == 3 and device.type != "cuda" and samples.conditions is None:
             return "layouts"
@@ -72,7 +74,8 @@ class Images(Modality):
 
     def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
         is_other = str(named.get("generator", "LayoutNet")).rpartition(".")[2] != "LayoutNet"
-        is_other |= "generator.hidden" in named or ("conditions" in named and "conditional" not in named)
+        has_conditions = named.get("conditions") and str(named.get("conditional")).lower() != "false"
+        is_other |= bool("generator.hidden" in named or has_conditions)
         return "photos" if preset in ("layouts", "sprites") and is_other else preset
 
     def resized(self, model: Model, size: int) -> Model:

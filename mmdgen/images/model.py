@@ -39,7 +39,8 @@ class ImageModel(Model):
             seed: Decides where the search starts.
             condition: For a model that was trained on pairs, the condition to search under.
         """
-        from mmdgen.images.projection import project, read_target
+        from mmdgen.images.projection import project
+        from mmdgen.images.targets import read_target
 
         if isinstance(label, Tensor):
             raise InputError("like takes a class by its name or number, or a list of them.")

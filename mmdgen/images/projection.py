@@ -1,28 +1,17 @@
 """Projection: searching a model's latents for its nearest picture to a given one."""
 
 import contextlib
-import functools
-import io
-import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from mmdgen.errors import DownloadError, InputError
-from mmdgen.images import decoding
-from mmdgen.images.codec import ImageCodec
+from mmdgen.errors import DownloadError
 from mmdgen.images.encoders import Timm
-from mmdgen.images.fitting import ImageFit
-from mmdgen.images.framing import Frame
-from mmdgen.images.ranges import value_range
-from mmdgen.images.samples import ImageSamples
 from mmdgen.model import Label, Model, Picks
 from mmdgen.model.generator import Generator, code_dim_of, latent_dim_of
 
@@ -34,39 +23,6 @@ _FULL_SIZE, _MOST_EFFORT = 128**2, 12  # smaller pictures are cheaper, so they g
 _PRIOR, _OFFSET_PRIOR = 0.1, 0.15  # the weights of their mean squares, beside the logarithm of the error
 _NETWORK, _FEATURE_WEIGHT = "convnext_atto.d2_in1k", 0.5
 _COARSEST = 4  # pixels a side
-
-
-def read_target(picture: "str | os.PathLike | Image.Image | Tensor", codec: ImageCodec) -> Tensor:
-    """Return a file, a Pillow image or a sample in the network units of a model."""
-    if isinstance(picture, Tensor):
-        if list(picture.shape) != codec.sample_shape or not picture.isfinite().all():
-            raise InputError(f"a tensor must be finite, of shape {codec.sample_shape}, but is {list(picture.shape)}.")
-        return codec.encode_batch(picture.detach().cpu()[None])[0]
-    name = "the picture" if isinstance(picture, Image.Image) else f"'{picture}'"
-    size, opener = (codec.shape[1], codec.shape[2]), functools.partial(_open, picture)
-    fit = ImageFit(size, background=codec.background, model=codec)
-    with decoding.reading_pictures():
-        layout = header.layout if (header := decoding.read_header(opener)) else None
-        frame = Frame(size, "pad" if codec.alpha else "crop", (0,) if codec.categories else ())
-        found = decoding.decode(opener, decoding.Decoding(frame, None if codec.alpha else fit.colour, layout))
-    if isinstance(found, str):
-        raise InputError(f"{name} cannot be read: {found}.")
-    values, alpha = found.pixels[None], layout.alpha if layout else codec.alpha
-    own = ImageSamples(values, name=name, row_names=[name], value_range=value_range(values), alpha=alpha)
-    own = fit.framed(own)
-    has_its_units = not codec.is_ordinary and (layout or codec.palettes)
-    return codec.encode(own.values)[0] if has_its_units else codec.encode_batch(_levels(own))[0]
-
-
-def _levels(samples: ImageSamples) -> Tensor:
-    return ImageCodec.of_form(replace(samples, alpha=False)).encode(samples.values)
-
-
-def _open(picture: "str | os.PathLike | Image.Image") -> IO[bytes]:
-    if not isinstance(picture, Image.Image):
-        return Path(picture).expanduser().open("rb")
-    picture.save(file := io.BytesIO(), "TIFF", exif=picture.getexif())
-    return io.BytesIO(file.getvalue())
 
 
 def project(model: Model, targets: Tensor, label: Label, seed: int, condition: Any) -> Picks:

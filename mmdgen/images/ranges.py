@@ -37,15 +37,6 @@ def band_ranges(images: np.ndarray, joint: tuple[float, float], alpha: bool) -> 
     low, high = np.quantile(lows, _RARE, 0, method="lower"), np.quantile(highs, 1 - _RARE, 0, method="higher")
     is_stretched = (high > low) & (highs.max(0) - lows.min(0) > 2 * (high - low))
     low, high = np.where(is_stretched, low, lows.min(0)), np.where(is_stretched, high, highs.max(0))
-    for band in np.flatnonzero(np.isin(low, _NO_DATA) | (low < -1e30)):
-        others = min(
-            part[..., band][part[..., band] > low[band]].astype(float).min(initial=np.inf) for _, part in chunks(images)
-        )
-        if others > low[band] / 2:
-            raise InputError(
-                f"many pictures hold {low[band]:g}, far below all other values, which usually stands for missing data. "
-                "Fill in those pixels, or leave out those pictures."
-            )
     if alpha:
         low[-1] = 0
     least_share = _DIMMEST if joint in USUAL_RANGES else 0.5
@@ -56,3 +47,14 @@ def band_ranges(images: np.ndarray, joint: tuple[float, float], alpha: bool) -> 
     ):
         return []
     return np.stack([low, np.where(high > low, high, low + np.maximum(1, abs(low)))], axis=1).tolist()
+
+
+def refuse_missing_data(images: np.ndarray, blacks: np.ndarray) -> None:
+    """Raise an `InputError` if the black of a band is a usual mark for missing data, far below its other values."""
+    for band in np.flatnonzero(np.isin(blacks, _NO_DATA) | (blacks < -1e30)):
+        parts = (part[..., band].astype(float) for _, part in chunks(images))
+        if min(part.min(initial=np.inf, where=part > blacks[band]) for part in parts) > blacks[band] / 2:
+            raise InputError(
+                f"many pictures hold {blacks[band]:g}, far below all other values, which usually stands for missing "
+                "data. Fill in those pixels, or leave out those pictures."
+            )

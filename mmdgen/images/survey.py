@@ -37,8 +37,10 @@ class Survey:
         is_flattened = bool(fit.background) or (fit.model is not None and not fit.model.alpha)
         if layout and fit.alpha and layout.bands in (1, 3) and not fit.model:
             raise InputError(f"alpha is true, but the files have {layout}, none of which can be opacity.")
-        if layout and layout.alpha and fit.alpha is not False and (is_flattened or not has_alpha):
-            layout = layout._replace(bands=layout.bands - 1, alpha=False) if not has_alpha else None
+        if layout and layout.alpha and fit.alpha is None and not has_alpha:  # it is opaque throughout
+            layout = layout._replace(bands=layout.bands - 1, alpha=False)
+        elif layout and layout.alpha and has_alpha and is_flattened and layout.bands in (2, 4):
+            layout = None
         elif layout:
             layout = layout._replace(alpha=has_alpha)
         elif fit.alpha is False and self._is_transparent and (fit.model is None or fit.model.bands == 4):
@@ -73,9 +75,9 @@ class Survey:
         layouts = Counter(header.layout for header in self._headers.values() if header.layout)
         ordinary = len(self._headers) - layouts.total()
         if all(each.bands - each.alpha in (1, 3) and each.stored_as != "pages" for each in layouts):
-            if layouts.total() <= _NEARLY_ALL * len(self._headers) or len({each.dtype for each in layouts}) > 1:
-                return None
-            return max(layouts, key=lambda each: (each.bands - each.alpha, each.alpha))  # which can hold the others
+            counts = Counter(each.dtype for each in layouts.elements())
+            usual = [each for each in layouts if counts[each.dtype] > _NEARLY_ALL * len(self._headers)]
+            return max(usual, key=lambda each: (each.bands - each.alpha, each.alpha), default=None)  # it holds the rest
         commonest, count = layouts.most_common(1)[0]
         return commonest if count >= ordinary else None
 
@@ -91,11 +93,8 @@ class Survey:
         """The bands that take only a few values."""
         strips: list[np.ndarray] = []
         for name, header in list(self._headers.items())[:_PICTURES]:
-            pixels = (
-                None
-                if header.is_lossy or bool(header.layout) != bool(self._layout)
-                else decoding.own_pixels(self.opener(name))
-            )
+            is_telling = not header.is_lossy and bool(header.layout) == bool(self._layout)
+            pixels = decoding.own_pixels(self.opener(name)) if is_telling else None
             if pixels is None or (strips and pixels.shape[2] != strips[0].shape[2]):
                 continue
             places = np.linspace(0, pixels[..., 0].size - 1, _COMPARED_PIXELS).astype(int)

@@ -1,4 +1,4 @@
-"""Bringing a training checkpoint from versions 1 to 3 of its format to the current one."""
+"""Bringing a training checkpoint from versions 1 to 3 of its format to version 4, to which 5 only adds keys."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Bringing a model's header from versions 1 to 3 of its format to the current one."""
+"""Bringing a model's header from versions 1 to 3 of its format to version 4, to which 5 only adds keys."""
 
 from dataclasses import asdict
 from typing import Any

@@ -157,7 +157,9 @@ def test_five_bands_come_back_with_their_means_spreads_and_correlations():
     np.testing.assert_allclose(made.std(0), real.std(0), rtol=0.05)
     np.testing.assert_allclose(np.corrcoef(made.T), np.corrcoef(real.T), atol=0.05)
     made = model.as_array(model.sample(500, seed=0))[..., 3]
-    np.testing.assert_allclose(made.mean(0), five_bands(400)[..., 3].mean(0), atol=3)  # of a range of 20, which takes training
+    np.testing.assert_allclose(
+        made.mean(0), five_bands(400)[..., 3].mean(0), atol=3
+    )  # of a range of 20, which takes training
 
 
 @given(

@@ -27,7 +27,7 @@ def test_the_kind_of_data_chooses_the_preset(pictures, capsys):
     for name, array in arrays.items():
         np.save(name, array)
     expected = {
-        "photos": [pictures, "cifar10", "rgb.npy"],
+        "layouts": [pictures, "cifar10", "rgb.npy"],
         "images": ["scans", "fashion-mnist", "grey.npy", "one.npy"],
         "points": ["ring", "rows.npy"],
     }

@@ -34,6 +34,8 @@ COMMANDS = {
     "v4/visits": "--data run/visits.csv --out run",
     "v4/chain": "--data run/orders.csv --out run",
     "v4/classes": "--data run/classes.zip --out run",
+    "v5/sprites": "--data run/art --out run",  # a LayoutNet of padded, transparent pictures with a palette
+    "v5/bands": "--data run/bands.npy --out run",
 }
 
 
@@ -54,6 +56,7 @@ def unpack(name):
 def unmeasured(domain):
     """Without the generator's own quantiles, which move with its weights."""
     header = domain.as_header()
+    header["codec"].pop("mixing", None)
     for marginal in header["codec"].get("marginals", []):
         del marginal["outputs"], marginal["empty_above"]
     return header
