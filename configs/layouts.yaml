@@ -12,3 +12,5 @@ paired: 0.9
 dissolve: 0.45
 generator:
   class_path: mmdgen.nets.LayoutNet
+head:
+  init_args: {guidance: 0.15}

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from mmdgen.metrics.copies import CopyFinder, Finding
 
 
+_LONG_RUN = 15  # minutes, from which a second encoder is worth the steps that it costs
+
+
 class Images(Modality):
     """Images with any number of bands. `Model.sample` gives them as ``(n, c, h, w)`` in [0, 1]."""
 
@@ -75,8 +78,13 @@ class Images(Modality):
     def preset_for_parts(self, preset: str, named: Mapping[str, Any]) -> str:
         is_other = str(named.get("generator", "LayoutNet")).rpartition(".")[2] != "LayoutNet"
         has_conditions = named.get("conditions") and str(named.get("conditional")).lower() != "false"
-        is_other |= bool("generator.hidden" in named or has_conditions)
-        return "photos" if preset in ("layouts", "sprites") and is_other else preset
+        is_other |= bool({"generator.hidden", "head.equalise"} & named.keys() or has_conditions)
+        if preset in ("layouts", "sprites") and is_other:
+            return "photos"
+        minutes = str(named.get("minutes"))
+        is_long = minutes.replace(".", "", 1).isdecimal() and float(minutes) >= _LONG_RUN
+        keeps_parts = not any(name.startswith(("encoders", "terms", "init")) for name in named)
+        return "layouts-long" if preset == "layouts" and is_long and keeps_parts else preset
 
     def resized(self, model: Model, size: int) -> Model:
         codec, side = model.domain.codec, max(model.domain.shape[1:])

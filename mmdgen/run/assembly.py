@@ -130,7 +130,7 @@ def _offline_advice(encoders: object) -> str:
     if str(encoders).count("mmdgen.nets.Timm") > 1:  # the flag would reach only the last
         return (
             "To train offline, copy ~/.cache/huggingface from a machine that has run these settings. "
-            "--config photos needs only one network, which --encoders.weights FILE can give."
+            "--config layouts needs only one network, which --encoders.weights FILE can give."
         )
     return (
         "To train offline, copy its model.safetensors from the hub and give it as --encoders.weights FILE. "

@@ -139,3 +139,19 @@ def test_a_preset_can_be_named_as_a_setting(capsys):
     assert commands.mmdgen("train", "--preset", "tables", "--dry-run") == 0
     assert "TableNet" in capsys.readouterr().out
     assert commands.mmdgen("train", "--preset", "nonsense", "--dry-run") == 2
+
+
+@pytest.mark.parametrize(
+    "arguments, preset",
+    [
+        ("--minutes 5", "layouts"),
+        ("--minutes 20", "layouts-long"),
+        ("--minutes 20 --encoders.size 64", "layouts"),
+        ("--minutes 20 --generator.hidden 8", "photos"),
+        ("--generator GrainNet", "photos"),
+        ("--init flowers", "photos"),
+    ],
+)
+def test_the_time_and_the_parts_choose_among_the_presets_for_colour(arguments, preset, pictures, capsys):
+    assert commands.mmdgen("train", "--data", pictures, *arguments.split(), "--dry-run") == 0
+    assert yaml.safe_load(capsys.readouterr().out)["preset"] == preset
