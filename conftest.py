@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from mmdgen.sums import dispatch
 from mmdgen.sums.cpu import native
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and so do their subprocesses
@@ -23,6 +24,7 @@ def _compiled_programs(tmp_path_factory):
 def _isolated(tmp_path_factory, monkeypatch, doctest_namespace, _compiled_programs):
     doctest_namespace["torch"] = torch
     torch.manual_seed(0)
+    monkeypatch.setattr(dispatch, "history", dispatch.History())
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv(native.FOLDER_VARIABLE, str(_compiled_programs))  # so that no subprocess compiles again
 

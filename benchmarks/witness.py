@@ -44,12 +44,12 @@ def clouds(problems: int, n: int, dim: int, device: str) -> tuple[Tensor, Tensor
 
 
 def one_off(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
-    return Exact(kind(BANDWIDTH))(x, y).grad_at_particles()
+    return ours(x, y, kind, repeated=False)
 
 
-def ours(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian) -> Tensor:
-    with many_calls():
-        return one_off(x, y, kind)
+def ours(x: Tensor, y: Tensor, kind: type[RadialKernel] = Gaussian, repeated: bool = True) -> Tensor:
+    with many_calls(repeated):
+        return Exact(kind(BANDWIDTH))(x, y).grad_at_particles()
 
 
 @functools.cache

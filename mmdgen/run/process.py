@@ -16,6 +16,7 @@ import torch
 from mmdgen.errors import Interrupted
 from mmdgen.importing import working_directory_importable
 from mmdgen.randomness import ProcessLock
+from mmdgen.sums import many_calls
 
 _BY_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _process = ProcessLock()
@@ -30,6 +31,7 @@ def borrowed_process() -> Iterator[None]:
     with _process.lock, contextlib.ExitStack() as stack:
         stack.enter_context(working_directory_importable())
         stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(many_calls(False))  # a result must not depend on what the process did before
         warnings.filterwarnings("ignore", module="lightning")
         for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
             logger = logging.getLogger(name)

@@ -30,6 +30,7 @@ __all__ = [
 def kernel_sum(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, skip_own: bool = False) -> Tensor:
     """``sum_j weights_j k(z_i, points_j)``, ``(..., q)``. Differentiable twice, by the kernel's parameters too."""
     (kernel,), _, (z, points) = without_scales([kernel], z, points)
+    dispatch.history.add(z, points)
     batch = _batch(z.shape[:-2], points.shape[:-2], weights.shape[:-1])
     flat = _flat(z, batch, 2), _flat(points, batch, 2), _flat(weights, batch, 1)
     return derivatives.sums(kernel, skip_own, *flat).reshape(*batch, z.shape[-2])
@@ -44,6 +45,7 @@ def pair_total(
     """
     symmetric = points is z and weights is outer
     (kernel,), _, (z, points) = without_scales([kernel], z, points)
+    dispatch.history.add(z, points)
     batch = _batch(z.shape[:-2], outer.shape[:-1], points.shape[:-2], weights.shape[:-1])
     rows = _flat(z, batch, 2), _flat(outer, batch, 1)
     columns = rows if symmetric else (_flat(points, batch, 2), _flat(weights, batch, 1))
@@ -66,6 +68,7 @@ def kernel_gradients(
         outer: A factor on each gradient, of shape ``(kernels, ..., q)``.
     """
     kernels, scales, (z, points) = without_scales(kernels, z, points)
+    dispatch.history.add(z, points)
     batch, job = _job(kernels, z, points, weights, skip_own)
     job = job._replace(by_z=True, outer=None if outer is None else _flat_each(outer, batch))
     found = dispatch.run(job).by_z.reshape(len(kernels), *batch, *z.shape[-2:])
@@ -76,6 +79,7 @@ def kernel_gradients(
 def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     """`kernel_sum` for several kernels that share distances and weights: ``(kernels, ..., q)``. Not differentiable."""
     kernels, _, (z, points) = without_scales(kernels, z, points)
+    dispatch.history.add(z, points)
     batch, job = _job(kernels, z, points, weights.expand(len(kernels), *weights.shape), skip_own)
     return dispatch.run(job._replace(values=True)).values.reshape(len(kernels), *batch, z.shape[-2])
 

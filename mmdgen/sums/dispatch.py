@@ -1,7 +1,7 @@
 """Chooses the path that computes a `Job`: tiled (anywhere), compiled (CPU) or fused (GPU).
 
-The choice follows from the kernels, the shapes, the device and `many_calls`. It never depends on a
-timing, on the disk cache or on earlier calls, so a repeated computation gives the same bits.
+The choice follows from the kernels, the shapes, the device, and whether small sums are being repeated. It never depends
+on a timing or on the disk cache, so a program gives the same bits each time that it is run.
 """
 
 import functools
@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -27,14 +28,38 @@ from mmdgen.sums.tiled import blockwise
 LARGE = 2**24
 """From this many pairs, a single call saves more time than it takes to load compiled code."""
 
-_many_calls = ContextVar("many_calls", default=False)
+_CALL_PAIRS = 2**18  # the overhead of a tiled call is worth about so many pairs
+_REPEATED_CALLS, _REPEATED_PAIRS = 7, 2**22  # so that two calls of `mmd2` are not yet a loop
+
+_many_calls = ContextVar[bool | None]("many_calls", default=None)
+
+
+@dataclass
+class History:
+    """How many float32 sums a process has been asked for on its CPU, and their size."""
+
+    calls: int = 0
+    pairs: int = 0
+
+    def add(self, z: Tensor, points: Tensor) -> None:
+        if z.is_cpu and z.dtype == torch.float32 and _many_calls.get() is None and not torch.compiler.is_compiling():
+            self.calls += 1
+            self.pairs += max(_CALL_PAIRS, z.shape[:-1].numel() * points.shape[-2])
+
+    @property
+    def is_a_loop(self) -> bool:
+        return self.calls >= _REPEATED_CALLS and self.pairs >= _REPEATED_PAIRS
+
+
+history = History()
 
 
 @contextmanager
-def many_calls() -> Iterator[None]:
-    """A context in which even small float32 kernel sums on a CPU run compiled. Put it around a long loop.
+def many_calls(expected: bool = True) -> Iterator[None]:
+    """A context that says whether small float32 kernel sums on a CPU will be repeated, and so should run compiled.
 
-    Elsewhere only sums of 2²⁴ pairs or more do, since compiling, or loading compiled code, takes time once.
+    Elsewhere they start to once a process has made several, which changes their last bits. Inside, the path depends
+    on the call alone. Sums of 2²⁴ pairs or more always run compiled.
 
     Example:
         >>> from mmdgen import mmd2
@@ -43,7 +68,7 @@ def many_calls() -> Iterator[None]:
         ...     mmd2(torch.tensor([[0.0]]), torch.tensor([[3.0]]), Energy())
         tensor(6.)
     """
-    token = _many_calls.set(True)
+    token = _many_calls.set(expected)
     try:
         yield
     finally:
@@ -54,7 +79,8 @@ def many_calls() -> Iterator[None]:
 def worth_compiling(like: Tensor, pairs: int) -> bool:
     """Whether compiled code should evaluate ``pairs`` pairs, of the dtype and on the device of ``like``."""
     suitable = like.is_cpu and like.dtype == torch.float32 and pairs > 0
-    return suitable and (pairs >= LARGE or _many_calls.get()) and _compiler_works()
+    is_repeated = history.is_a_loop if (said := _many_calls.get()) is None else said
+    return suitable and (pairs >= LARGE or is_repeated) and _compiler_works()
 
 
 @eager

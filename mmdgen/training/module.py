@@ -20,6 +20,7 @@ from mmdgen.lineage import UNPUBLISHED
 from mmdgen.model import Domain, Flatten, Model
 from mmdgen.model.generator import WeightedGenerator, latent_dim_of
 from mmdgen.randomness import derive, seeded
+from mmdgen.sums import many_calls
 from mmdgen.training import checkpointing, validation
 from mmdgen.training.feature_space import FeatureSpace
 from mmdgen.training.objective import Objective, Term
@@ -134,7 +135,8 @@ class FlowModule(lightning.LightningModule):
         return validation.measure(self.ema_generator, self.real, real, self.options.seed)
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self._current_step(batch, self._clock)
+        with many_calls(False):  # so that a run which resumes takes the same paths. Its flow says otherwise
+            return self._current_step(batch, self._clock)
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
         real = None if isinstance(batch, Turn) else self.space.groups(self.real.of_loader(batch, self._ranks).blocks)
@@ -227,6 +229,7 @@ class FlowModule(lightning.LightningModule):
             self._step = make_step(parts, self.real, self.options, self._ranks, optimizer, self.is_rehearsal)
         return self._step
 
+    @many_calls(False)
     def _prepare(self, data: Dataset, batches: DataOptions | None) -> None:
         autocast, is_resumed = self.trainer.precision_plugin.forward_context, bool(self._resumed and self.selection)
         preparation = Preparation(self._parts, self.options, self._ranks, self.device, autocast)
@@ -237,6 +240,7 @@ class FlowModule(lightning.LightningModule):
                 self.selection = Selection(self.ema_generator)
         self._forget_model()
 
+    @many_calls(False)
     def _select(self, selection: Selection, step: int) -> None:
         if self.real.weighted:
             running, exported = cast(WeightedGenerator, selection.running), cast(WeightedGenerator, self.ema_generator)

@@ -4,13 +4,14 @@ import torch
 from support import reference as ref
 from support.profiles import Custom
 
+from mmdgen import mmd2
 from mmdgen.heads import Exact
 from mmdgen.kernels import Laplace
 from mmdgen.sums import dispatch, kernel_gradient, many_calls
 from mmdgen.sums.cpu import native
 
 
-def test_the_path_follows_from_the_call_alone(compiled_jobs):
+def test_the_path_of_a_first_call_follows_from_the_call_alone(compiled_jobs):
     def compiles(count, kernel=None, dtype=torch.float32):
         compiled_jobs.clear()
         points = torch.randn(count, 2, dtype=dtype)
@@ -24,6 +25,19 @@ def test_the_path_follows_from_the_call_alone(compiled_jobs):
         assert not compiles(100, dtype=torch.float64)
         assert not compiles(100, Custom(torch.special.i0e))
     assert not compiles(100)
+
+
+def test_a_loop_of_small_calls_comes_to_run_compiled_unless_told_otherwise(compiled_jobs):
+    x, y = torch.randn(2, 50, 2)
+    first = mmd2(x, y, Laplace())
+    with many_calls(False):
+        assert all(torch.equal(mmd2(x, y, Laplace()), first) for _ in range(9))
+    mmd2(x, y, Laplace())
+    assert not compiled_jobs
+    torch.testing.assert_close([mmd2(x, y, Laplace()) for _ in range(5)][-1], first)
+    assert compiled_jobs
+    with many_calls(False):
+        assert torch.equal(mmd2(x, y, Laplace()), first)
 
 
 def test_torch_compile_leaves_the_sums_to_their_own_path(compiled_jobs):
