@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> None:
     options: dict[str, Any] = {"seed": args.seed, "label": label, "condition": condition}
     options |= {name: value for name in ("truncation", "guidance") if (value := getattr(args, name)) is not None}
     options |= modality.given_options(model, args.given) if args.given else {}
-    layout: dict[str, Any] = {"overwrite": args.overwrite, "frames": args.frames, "numbered": bool(args.numbers)}
-    layout |= {"background": args.background}
+    layout = {name: getattr(args, name) for name in ("overwrite", "frames", "background")}
+    layout |= {"numbered": bool(args.numbers)}
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         if is_picked:
             count = write_samples(_picks(model, args, options), out, **layout)
