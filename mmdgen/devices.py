@@ -55,5 +55,7 @@ def _fault(name: str) -> str | None:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Return whether a device is a CPU with bfloat16 instructions. Without them it is far slower than float32."""
+    """Return whether a CPU or a CUDA GPU has bfloat16 instructions. Without them it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

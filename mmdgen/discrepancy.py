@@ -47,7 +47,8 @@ def mmd2(
     a, b = as_weights(x_weights, x, "x_weights"), as_weights(y_weights, y, "y_weights")
     kernel = Gaussian(pooled_median(x, y)) if kernel is None else as_kernel(kernel)
     across = pair_total(kernel, x, or_equal(a, x), y, or_equal(b, y)) / (n * m)
-    value = (_within(kernel, x, a, unbiased) - across) + (_within(kernel, y, b, unbiased) - across)
+    own = None if unbiased else _at_zero(kernel, x)
+    value = (_within(kernel, x, a, unbiased, own) - across) + (_within(kernel, y, b, unbiased, own) - across)
     # Rounding alone can take it below 0. Lift the value, but keep its gradient.
     return value if unbiased else value - value.detach().clamp_max(0)
 
@@ -68,15 +69,20 @@ def pooled_median(*samples: Tensor) -> float:
         return median_bandwidth(points.unique(dim=0))
 
 
-def _within(kernel: Kernel, x: Tensor, weights: Tensor | None, unbiased: bool) -> Tensor:
-    """The mean of the kernel over the pairs of one sample."""
-    n, w = x.shape[-2], or_equal(weights, x)
-    if unbiased:
-        pairs = n * (n - 1) if weights is None else (w * others_weight(w, "the unbiased MMD²")).sum(-1)
-        return pair_total(kernel, x, w, x, w, skip_own=True) / pairs
+def _at_zero(kernel: Kernel, like: Tensor) -> Tensor | None:
+    """A radial kernel's value for a point and itself. The sums would redo such pairs slowly."""
     if not is_radial(kernel):
-        return pair_total(kernel, x, w, x, w) / n**2
-    # Each point's pair with itself is added by formula, since the sums redo pairs at distance 0 slowly.
-    with full_precision(x.device):
-        at_zero = radial_value(kernel, x.new_zeros(1) + sq_dist_floor(kernel, x.dtype)).reshape(())
-    return (pair_total(kernel, x, w, x, w, skip_own=True) + at_zero * w.square().sum(-1)) / n**2
+        return None
+    with full_precision(like.device):
+        return radial_value(kernel, like.new_zeros(1) + sq_dist_floor(kernel, like.dtype)).reshape(())
+
+
+def _within(kernel: Kernel, x: Tensor, weights: Tensor | None, unbiased: bool, own: Tensor | None) -> Tensor:
+    """The mean of the kernel over the pairs of one sample. ``own`` is its value at distance 0, if known."""
+    n, w = x.shape[-2], or_equal(weights, x)
+    total = pair_total(kernel, x, w, x, w, skip_own=unbiased or own is not None)
+    if unbiased:
+        return total / (n * (n - 1) if weights is None else (w * others_weight(w, "the unbiased MMD²")).sum(-1))
+    if own is None:
+        return total / n**2
+    return (total.add(own, alpha=n) if weights is None else total + own * w.square().sum(-1)) / n**2

@@ -176,6 +176,9 @@ def as_kernel(kernel: Kernel | Callable[[Tensor, Tensor], Tensor]) -> Kernel:
 
 def _checked_bandwidths(given: Any) -> Any:
     """Check that bandwidths are positive. A tensor is returned unchanged, and anything else as Python floats."""
+    if type(given) is float:
+        require_positive(bandwidth=given)
+        return given
     if isinstance(given, Sequence) and any(isinstance(entry, Tensor) and entry.requires_grad for entry in given):
         raise InputError("a list cannot hold learnable bandwidths. Write Gaussian(a) + Gaussian(b), for example.")
     values = np.asarray(given.detach().cpu().double() if isinstance(given, Tensor) else given, dtype=np.float64)

@@ -1,5 +1,6 @@
 """The base classes `Head` and `Witness`, and the checks of samples and weights that all heads share."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from mmdgen.errors import InputError
 from mmdgen.kernels import as_tensor
 from mmdgen.sums.precision import full_precision
+
+_KEPT_WEIGHTS = 2**15
 
 
 def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, Tensor]:
@@ -30,7 +33,7 @@ def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, 
     if x.shape[:-2] != y.shape[:-2]:
         batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         x, y = x.expand(*batch, -1, -1), y.expand(*batch, -1, -1)
-    return x.to(dtype), y.to(dtype)
+    return (x, y) if x.dtype is y.dtype is dtype else (x.to(dtype), y.to(dtype))
 
 
 def _beside(array: np.ndarray, sample: Tensor) -> Tensor:
@@ -62,11 +65,25 @@ def or_equal(weights: Tensor | None, sample: Tensor) -> Tensor:
 def signed_weights(x: Tensor, y: Tensor, x_weights: Tensor | None, y_weights: Tensor | None) -> Tensor:
     """Weights for ``x`` followed by ``y``, which sum to 1 over the first and to -1 over the second."""
     n, m = x.shape[-2], y.shape[-2]
+    if x_weights is None and y_weights is None and x.is_cuda and n + m <= _KEPT_WEIGHTS and _is_immediate(x):
+        return _equal_weights(n, m, x.dtype, x.device, torch._C._cuda_getCurrentRawStream(x.get_device()))
     a = x.new_full((n,), 1 / n) if x_weights is None else x_weights / n
     b = y.new_full((m,), -1 / m) if y_weights is None else y_weights / -m
     if a.ndim != b.ndim:
         a, b = a.expand(x.shape[:-1]), b.expand(y.shape[:-1])
     return torch.cat([a, b], dim=-1)
+
+
+def _is_immediate(x: Tensor) -> bool:
+    """Whether work on a CUDA tensor is done now, and not traced or recorded for later."""
+    return type(x) is Tensor and not (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing())
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _equal_weights(n: int, m: int, dtype: torch.dtype, device: torch.device, stream: int) -> Tensor:
+    """Kept for each stream, since filling them would be half of a small call's launches."""
+    return torch.cat([torch.full((k,), sign / k, dtype=dtype, device=device) for k, sign in [(n, 1), (m, -1)]])
 
 
 def others_weight(weights: Tensor, purpose: str) -> Tensor:

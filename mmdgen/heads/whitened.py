@@ -86,7 +86,7 @@ class Whitened(Head):
 
     def features(self, z: Tensor) -> Tensor:
         """Map points ``(..., d)`` to their random ReLU features ``phi``, ``(..., num_features)``."""
-        if self.may_round and (has_fast_bfloat16(z.device) or (z.is_cuda and torch.cuda.is_bf16_supported(False))):
+        if self.may_round and has_fast_bfloat16(z.device):
             z = z.bfloat16()
         return torch.nn.functional.linear(z, self.weight.T.to(z.dtype), self.bias.to(z.dtype)).relu_()
 

@@ -12,6 +12,7 @@ from mmdgen import hub
 from mmdgen.devices import has_fast_bfloat16
 from mmdgen.errors import DownloadError, InputError
 from mmdgen.images.convolutions import speed_up
+from mmdgen.images.halved import halved
 
 _SMALLEST = 96  # a network that sees fewer pixels knows too little of objects, and a long run stops improving
 
@@ -59,6 +60,7 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(defaults.std)[:, None, None], persistent=False)
         self.requires_grad_(False).eval().to(memory_format=torch.channels_last)
         speed_up(self.network)
+        self._twins: dict[torch.device, nn.Module] = {}
         self.register_state_dict_post_hook(Backbone._store_digest)
         self.register_load_state_dict_pre_hook(Backbone._check_digest)
 
@@ -75,8 +77,22 @@ class Backbone(nn.Module):
         return images.contiguous(memory_format=torch.channels_last)
 
     def fastest_precision(self) -> torch.autocast:
-        """Return a context that runs the network in bfloat16 on a CPU that has the instructions, else in float32."""
+        """Return a context that runs the network in bfloat16 on a device that has the instructions, else in float32."""
         return torch.autocast(self.mean.device.type, torch.bfloat16, enabled=has_fast_bfloat16(self.mean.device))
+
+    def for_training(self) -> Any:
+        """Return the network, or under bfloat16 autocast on a GPU, its faster twin."""
+        device = self.mean.device
+        if not (
+            self.mean.is_cuda
+            and torch.is_autocast_enabled("cuda")
+            and torch.get_autocast_dtype("cuda") == torch.bfloat16
+        ):
+            return self.network
+        if device not in self._twins:
+            with torch.inference_mode(False):
+                self._twins = {device: halved(self.network)}
+        return self._twins[device]
 
     def _store_digest(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
         weights = {key: state.pop(f"{prefix}network.{key}") for key in self.network.state_dict()}

@@ -11,6 +11,7 @@ from torch.nn import functional
 from mmdgen.errors import InputError, require_positive
 from mmdgen.images.convolutions import doubled_convolution, narrowing_convolution
 from mmdgen.images.generators import PictureGenerator, check_blocks, doublings
+from mmdgen.images.pixel_norm import pixel_norm
 from mmdgen.model.generator import offsets_in, with_labels
 
 _NARROWEST = 32  # with 16 channels, the last layer makes coarser detail and is hardly faster
@@ -26,12 +27,16 @@ class Upsampler(PictureGenerator):
 
     code_dim: int
 
-    def add_stages(self, channels: list[int], quiet: int, blocks: int, grown: int) -> None:
-        """Create a stage between each two numbers of ``channels``, the first ``quiet`` of which get no noise."""
+    def add_stages(self, channels: list[int], quiet: int, blocks: list[int], grown: int) -> None:
+        """Create a stage between each two numbers of ``channels``, the first ``quiet`` of which get no noise.
+
+        Args:
+            blocks: The number of residual blocks in each of the first stages.
+        """
         if not 0 <= grown < len(channels) - 1:
             raise InputError(f"grown must be from 0 to {len(channels) - 2} for this shape, but is {grown}.")
         self.stages = nn.ModuleList(
-            _Stage(a, b, noisy=i >= quiet, blocks=blocks if i < _REFINED_STAGES else 0)
+            _Stage(a, b, noisy=i >= quiet, blocks=blocks[i] if i < len(blocks) else 0)
             for i, (a, b) in enumerate(pairwise(channels))
         )
         self.outs = nn.ModuleList(nn.Conv2d(c, self.shape[0], 3, padding=1) for c in channels[-1 - grown :])
@@ -110,7 +115,7 @@ class GrainNet(Upsampler):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
-        self.add_stages([width, *halving(width, count)], 1, blocks, grown)
+        self.add_stages([width, *halving(width, count)], 1, [blocks] * _REFINED_STAGES, grown)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         code, *noises = latents.split([self.code_dim, *self.noise_sizes], dim=1)
@@ -134,10 +139,10 @@ class _Stage(nn.Module):
         self.blocks = nn.Sequential(*(Residual(out_channels) for _ in range(blocks)))
 
     def forward(self, x: Tensor, noise: Tensor) -> Tensor:
-        pixels = _normalised_pixels(x)
-        if self.gain is not None:
-            pixels = torch.addcmul(pixels, noise.reshape(*pixels.shape[:3], 1).to(pixels), self.gain.to(pixels))
-        return self.blocks(doubled_convolution(functional.leaky_relu(pixels, 0.2).permute(0, 3, 1, 2), self.conv))
+        pixels = pixel_norm(
+            x.permute(0, 2, 3, 1), noise=(None, None) if self.gain is None else (noise, self.gain), slope=0.2
+        )
+        return self.blocks(doubled_convolution(pixels.permute(0, 3, 1, 2), self.conv))
 
 
 class Residual(nn.Module):
@@ -150,11 +155,5 @@ class Residual(nn.Module):
         nn.init.zeros_(self.second.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.first(_normalised_pixels(x).permute(0, 3, 1, 2))
+        hidden = self.first(pixel_norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2))
         return x + self.second(functional.leaky_relu(hidden, 0.2))
-
-
-def _normalised_pixels(x: Tensor) -> Tensor:
-    """Move a map's channels last, and give each pixel's channels mean 0 and variance 1."""
-    with torch.autocast(x.device.type, enabled=False):  # a GPU's would write float32, only to round it again
-        return functional.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2])

@@ -47,7 +47,6 @@ def build_trainer(
             num_nodes=nodes,
             strategy=DDPStrategy(broadcast_buffers=False) if processes != 1 else "auto",
             plugins=[checkpoints, TorchElasticEnvironment() if torchrun else _cluster(processes)],
-            benchmark=device.type == "cuda",
             default_root_dir=folder.path,
             limit_val_batches=0,  # the monitor measures held-out data, and the saver writes checkpoints
             enable_checkpointing=False,
@@ -91,8 +90,8 @@ def choose_precision(asked: Any, device: torch.device, suits_16_bits: bool, with
     if asked != "auto":
         return asked
     if device.type == "cuda" and suits_16_bits:
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if with_backbone and has_fast_bfloat16(device):
+        return "bf16-mixed" if has_fast_bfloat16(device) else "16-mixed"
+    if with_backbone and device.type == "cpu" and has_fast_bfloat16(device):
         return "bf16-mixed"
     return "32-true"
 

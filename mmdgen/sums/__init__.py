@@ -57,7 +57,6 @@ def kernel_gradient(kernel: Kernel, z: Tensor, points: Tensor, weights: Tensor, 
     return kernel_gradients([kernel], z, points, weights[None], skip_own)[0]
 
 
-@torch.no_grad()
 def kernel_gradients(
     kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool, outer: Tensor | None = None
 ) -> Tensor:
@@ -69,10 +68,12 @@ def kernel_gradients(
     """
     kernels, scales, (z, points) = without_scales(kernels, z, points)
     dispatch.history.add(z, points)
-    batch, job = _job(kernels, z, points, weights, skip_own)
-    job = job._replace(by_z=True, outer=None if outer is None else _flat_each(outer, batch))
-    found = dispatch.run(job).by_z.reshape(len(kernels), *batch, *z.shape[-2:])
-    return found if scales is None else found.div_(scales)
+    batch, flat = _flat_inputs(z, points, weights)
+    found = dispatch.run(
+        Job(kernels, *flat, skip_own, outer if outer is None else _flat_each(outer, batch), by_z=True)
+    ).by_z
+    found = found if len(batch) == 1 else found.reshape(len(kernels), *batch, *z.shape[-2:])
+    return found if scales is None else found.div_(scales.detach())
 
 
 @torch.no_grad()
@@ -80,8 +81,8 @@ def kernel_totals(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Ten
     """`kernel_sum` for several kernels that share distances and weights: ``(kernels, ..., q)``. Not differentiable."""
     kernels, _, (z, points) = without_scales(kernels, z, points)
     dispatch.history.add(z, points)
-    batch, job = _job(kernels, z, points, weights.expand(len(kernels), *weights.shape), skip_own)
-    return dispatch.run(job._replace(values=True)).values.reshape(len(kernels), *batch, z.shape[-2])
+    batch, flat = _flat_inputs(z, points, weights.expand(len(kernels), *weights.shape))
+    return dispatch.run(Job(kernels, *flat, skip_own, values=True)).values.reshape(len(kernels), *batch, z.shape[-2])
 
 
 def slope_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
@@ -91,10 +92,14 @@ def slope_at_offset(kernel: Kernel, offset: Tensor) -> Tensor:
     return 2 * factor * slope(sq_dist)
 
 
-def _job(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> tuple[torch.Size, Job]:
+def _flat_inputs(z: Tensor, points: Tensor, weights: Tensor) -> tuple[torch.Size, tuple[Tensor, Tensor, Tensor]]:
+    """The common batch shape, and the tensors as a `Job` takes them."""
     batch = _batch(z.shape[:-2], points.shape[:-2], weights.shape[1:-1])
-    flat = _flat(z.detach(), batch, 2), _flat(points.detach(), batch, 2), _flat_each(weights, batch)
-    return batch, Job(kernels, *flat, skip_own)
+    return batch, (_flat(_detached(z), batch, 2), _flat(_detached(points), batch, 2), _flat_each(weights, batch))
+
+
+def _detached(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor  # a small sum's time is mostly such calls to torch
 
 
 def _batch(*shapes: torch.Size) -> torch.Size:
@@ -104,14 +109,19 @@ def _batch(*shapes: torch.Size) -> torch.Size:
 
 def _flat(tensor: Tensor, batch: torch.Size, kept: int) -> Tensor:
     """Broadcast all but the last ``kept`` dimensions to ``batch``, and join them into one."""
-    tail = tensor.shape[-kept:]
-    if tensor.shape[:-kept].numel() != batch.numel():
+    own, tail = (shape := tensor.shape)[:-kept], shape[-kept:]
+    if own == batch and len(own) == 1:
+        return tensor
+    if own.numel() != batch.numel():
         tensor = tensor.expand(*batch, *tail)
     return tensor.reshape(batch.numel(), *tail)
 
 
 def _flat_each(weights: Tensor, batch: torch.Size) -> Tensor:
     """`_flat` for a set of weights for each kernel."""
-    if weights.shape[1:-1].numel() == batch.numel():
-        return weights.detach().reshape(len(weights), batch.numel(), weights.shape[-1])
-    return _flat(weights.detach().movedim(0, -2), batch, 2).movedim(1, 0)
+    weights, shape = _detached(weights), weights.shape
+    if shape[1:-1] == batch and len(batch) == 1:
+        return weights
+    if shape[1:-1].numel() == batch.numel():
+        return weights.reshape(shape[0], batch.numel(), shape[-1])
+    return _flat(weights.movedim(0, -2), batch, 2).movedim(1, 0)

@@ -127,6 +127,9 @@ def _symmetric_total(job: Job) -> tuple[Tensor, Tensor, Tensor]:
     """`_plain_total` of a sample with itself. Each band of rows is paired only with itself and later bands."""
     problems, count, _ = job.z.shape
     pairs, height = problems * count**2, max(512, -(-count // 16)) if job.z.is_cpu else count
+    if count <= height:
+        value, gradient, _ = _plain_total(job._replace(by_points=False))
+        return value, gradient, gradient
     values, gradient = [], torch.zeros_like(job.z) if job.by_z else job.z.new_empty(0)
     for start in range(0, count, height):
         band, later = slice(start, start + height), slice(start + height, count)

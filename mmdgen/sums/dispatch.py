@@ -21,7 +21,7 @@ from mmdgen.sums.cpu import compiled, native
 from mmdgen.sums.distances import squares_overflow
 from mmdgen.sums.eager import eager
 from mmdgen.sums.gpu import fused
-from mmdgen.sums.job import Job, Sums
+from mmdgen.sums.job import NOTHING, Job, Sums
 from mmdgen.sums.precision import full_precision
 from mmdgen.sums.tiled import blockwise
 
@@ -30,6 +30,7 @@ LARGE = 2**24
 
 _CALL_PAIRS = 2**18  # the overhead of a tiled call is worth about so many pairs
 _REPEATED_CALLS, _REPEATED_PAIRS = 7, 2**22  # so that two calls of `mmd2` are not yet a loop
+_TILED = "kernel sums take the slower tiled path"
 
 _many_calls = ContextVar[bool | None]("many_calls", default=None)
 
@@ -86,14 +87,16 @@ def worth_compiling(like: Tensor, pairs: int) -> bool:
 @eager
 def compiles(name: str, *options: str | int) -> bool:
     """Return whether a program of `mmdgen.sums.cpu.numba_programs` compiles here. If not, one warning says why."""
-    return _passes("compiled CPU", functools.partial(native.program, name, *options))
+    return passes("compiled CPU", functools.partial(native.program, name, *options))
 
 
 @eager
 def run(job: Job, pairs: int | None = None) -> Sums:
     """Compute a job. If it is one part of a larger sum, ``pairs`` is the size of the whole, which picks the path."""
+    if not job.z.is_cpu:
+        return _in_passes(job)
     if pairs is None:
-        pairs = job.z.shape[:2].numel() * job.points.shape[1]
+        pairs = job.z.shape[0] * job.z.shape[1] * job.points.shape[1]
     if squares_overflow(job.z, job.points):
         wide = Job(*(part.double() if isinstance(part, Tensor) else part for part in job))  # type: ignore[arg-type]
         return Sums(*(found.float() for found in run(wide)))
@@ -102,73 +105,73 @@ def run(job: Job, pairs: int | None = None) -> Sums:
             return compiled.run(job, formulas)
         except native.CompileError as error:
             _step_aside("compiled CPU", str(error))
-    with torch.no_grad(), full_precision(job.z.device):
-        return _in_passes(job)
+    return _in_passes(job)
 
 
 def _in_passes(job: Job) -> Sums:
     """Compute a job on the fused or the tiled path, with one pass over the pairs for each output."""
-
-    def path(job: Job, gradient: bool) -> Any:
-        usable = fused.wins(job.kernels, job.z, job.points, gradient) and _fused_works(job.z.device)
-        return fused if usable else blockwise
-
-    def values(job: Job) -> Tensor:
-        return path(job, gradient=False).values(job.kernels, job.z, job.points, job.weights, job.skip_own)
-
-    def by_queries(job: Job) -> Tensor:
-        found = path(job, gradient=True).gradients(job.kernels, job.z, job.points, job.weights, job.skip_own)
-        return found if job.outer is None else found.mul_(job.outer[..., None])
-
-    nothing = job.z.new_empty(0)
     return Sums(
-        values(job) if job.values else nothing,
-        by_queries(job) if job.by_z else nothing,
-        by_queries(job.swapped()) if job.by_points else nothing,
+        _one_pass(job, gradient=False) if job.values else NOTHING,
+        _one_pass(job, gradient=True) if job.by_z else NOTHING,
+        _one_pass(job.swapped(), gradient=True) if job.by_points else NOTHING,
     )
+
+
+def _one_pass(job: Job, gradient: bool) -> Tensor:
+    """Return a job's values, or its gradients by the queries."""
+    inputs, program = (job.z, job.points, job.weights, job.skip_own), fused.program_for(job.z, job.points, gradient)
+    if program and (kernels := fused.traced(job.kernels, gradient)) and _fused_works(job.z.device, program):
+        found = fused.gradients(program, kernels, *inputs) if gradient else fused.values(kernels, *inputs)
+    else:
+        with torch.no_grad(), full_precision(job.z.device):
+            found = (blockwise.gradients if gradient else blockwise.values)(job.kernels, *inputs)
+    return found.mul_(job.outer[..., None]) if gradient and job.outer is not None else found
 
 
 @functools.cache
 def _compiler_works() -> bool:
-    return _passes("compiled CPU", native.check)
+    return passes("compiled CPU", native.check)
 
 
 @functools.cache
-def _fused_works(device: torch.device) -> bool:
-    return _passes("fused GPU", functools.partial(_check_fused, device))
+def _fused_works(device: torch.device, program: fused.Program) -> bool:
+    return passes("fused GPU", functools.partial(_check_fused, device, program))
 
 
-def _passes(path: str, check: Callable[[], object]) -> bool:
+def passes(path: str, check: Callable[[], object], effect: str = _TILED) -> bool:
+    """Return whether the ``check`` of a fast path runs without an error. If not, warn of it and of its ``effect``."""
     try:
         check()
     except Exception as error:  # Triton and LLVM fail in many ways, and the remedy is always the same
-        _step_aside(path, str(error) or type(error).__name__)
+        _step_aside(path, str(error) or type(error).__name__, effect)
         return False
     return True
 
 
 @functools.cache
-def _step_aside(path: str, reason: str) -> None:
-    """Warn, once for each reason, that a fast path failed and the tiled one runs."""
-    brief = textwrap.shorten(reason, 240)
-    warnings.warn(f"kernel sums take the slower tiled path, as the {path} path failed: {brief}", stacklevel=2)
+def _step_aside(path: str, reason: str, effect: str = _TILED) -> None:
+    """Warn, once for each reason, that a fast path failed."""
+    warnings.warn(f"{effect}, as the {path} path failed: {textwrap.shorten(reason, 240)}", stacklevel=2)
 
 
-def _check_fused(device: torch.device) -> None:
-    """Compare each Triton program with the tiled path in float64, leaving torch's random state alone."""
-    rng = torch.Generator().manual_seed(0)
-    checks = [(blockwise.values, fused.values, 2, 20), (blockwise.gradients, fused.gradients, 2, 20)]
-    if fused.has_products(device):  # in one program, and with stored inner products
-        checks += [(blockwise.gradients, fused.gradients, dim, 120) for dim in (24, 136)]
-    for reference, program, dim, queries in checks:
+def _check_fused(device: torch.device, program: fused.Program) -> None:
+    """Compare a Triton program with the tiled path in float64, leaving torch's random state alone."""
+    rng, kernel = torch.Generator().manual_seed(0), Gaussian(0.7) + Laplace(0.5)
+    # `by_products` works in one way up to 128 dimensions, and in another above.
+    cases = {
+        "by_differences": [(2, False), (2, True)],
+        "at_once": [(40, True)],
+        "by_products": [(24, True), (136, True)],
+    }
+    for dim, gradient in cases[program]:
         points = torch.randn(2, 150, dim, generator=rng, dtype=torch.float32, device="cpu") / dim**0.5
         weights = torch.randn(1, 2, 150, generator=rng, dtype=torch.float32, device="cpu")
         points[0, -1] = points[0, 0] + 1e-4  # a near pair, whose block is redone by differences
-        inputs, kernel = (points[:, :queries], points, weights), Gaussian(0.7) + Laplace(0.5)
+        inputs = points[:, :120], points, weights
         z, points, weights = (tensor.double() for tensor in inputs)
-        expected = reference([kernel], z, points, weights, skip_own=True)
-        z, points, weights = (tensor.to(device) for tensor in inputs)
-        found = program([kernel], z, points, weights, skip_own=True).cpu()
+        expected = (blockwise.gradients if gradient else blockwise.values)([kernel], z, points, weights, True)
+        run: Any = functools.partial(fused.gradients, program) if gradient else fused.values
+        found = run(fused.traced([kernel], gradient), *(tensor.to(device) for tensor in inputs), True).cpu()
         error = (found - expected).norm() / expected.norm()
         if not error < 1e-4:
             raise ArithmeticError(f"in {dim} dimensions its relative error is {error:.1e}.")

@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from mmdgen.kernels import Kernel
+
+NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
+"""Stands for any of the `Sums` that was not asked for."""
 
 
 class Job(NamedTuple):
@@ -31,7 +35,7 @@ class Job(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The values and gradients of a `Job`. Those that it did not ask for are empty tensors."""
+    """The values and gradients of a `Job`. Those that it did not ask for are `NOTHING`."""
 
     values: Tensor  # (k, b, q), without ``outer``
     by_z: Tensor  # (k, b, q, d)

@@ -1,17 +1,25 @@
 """Keeping kernel sums at the precision of their inputs."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 
+_ALREADY = nullcontext()
 
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
+
+def full_precision(device: torch.device) -> AbstractContextManager[None]:
     """Switch off autocast, and the float32 products that are rounded to TF32 on a GPU or to bfloat16 on a CPU."""
     backends: Any = torch.backends
-    products = backends.cuda.matmul if device.type == "cuda" else backends.mkldnn.matmul
+    kind = device.type
+    products = backends.cuda.matmul if kind == "cuda" else backends.mkldnn.matmul
+    is_full = products.fp32_precision in ("none", "ieee") and not torch.is_autocast_enabled(kind)
+    return _ALREADY if is_full else _switched(device, products)
+
+
+@contextmanager
+def _switched(device: torch.device, products: Any) -> Iterator[None]:
     with ExitStack() as undo:
         if (before := products.fp32_precision) not in ("none", "ieee"):
             undo.callback(setattr, products, "fp32_precision", before)

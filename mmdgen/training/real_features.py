@@ -17,11 +17,12 @@ _SAMPLED_ROWS, _SAMPLED_MAPS, _SAMPLED_POSITIONS = 1024, 8192, 40_000
 
 def chunks_of(data: Dataset, rows: np.ndarray, device: torch.device) -> Iterator[Tensor]:
     """Yield some rows on a device, in chunks of a size that suits an encoder."""
-    return (chunk.to(device) for chunk in data.stream(rows, _chunk_size(data)))
+    return (chunk.to(device) for chunk in data.stream(rows, _chunk_size(data, device)))
 
 
-def _chunk_size(data: Dataset) -> int:
-    return max(4, min(data.domain.modality.chunk_rows, _CHUNK_NUMBERS // math.prod(data.domain.shape)))
+def _chunk_size(data: Dataset, device: torch.device) -> int:
+    size = max(4, min(data.domain.modality.chunk_rows, _CHUNK_NUMBERS // math.prod(data.domain.shape)))
+    return 4 * size if device.type == "cuda" else size  # which would otherwise wait for the host
 
 
 class RealFeatures:
@@ -83,7 +84,7 @@ class RealFeatures:
 
     def stream(self, rows: np.ndarray) -> Iterator[list[Tensor]]:
         """Yield the ordinary blocks of many rows, a few rows at a time."""
-        parts = torch.from_numpy(rows).split(_chunk_size(self.data) if self.uncached else 1024)
+        parts = torch.from_numpy(rows).split(_chunk_size(self.data, self.device) if self.uncached else 1024)
         return (self.space.groups(self(part, Ranks())) for part in parts)
 
     def _allocate(self, rows: int, budget: float) -> tuple[list[int], dict[int, Tensor]]:

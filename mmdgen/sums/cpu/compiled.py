@@ -15,7 +15,7 @@ from mmdgen.kernels import is_radial, sq_dist_floor
 from mmdgen.sums.cpu import layout, native, threads
 from mmdgen.sums.distances import DIRECT_MAX_DIM
 from mmdgen.sums.formula import Formula, trace_together
-from mmdgen.sums.job import Job, Sums
+from mmdgen.sums.job import NOTHING, Job, Sums
 
 _NUMBA = {
     "add": "{} + {}",
@@ -86,7 +86,7 @@ def run(job: Job, kernels: list[Traced]) -> Sums:
         raise ValueError("the shapes of a job's tensors do not agree.")  # a program would read past their ends
     wanted = job.values, job.by_z or job.by_points, job.by_points
     shapes = (k, b, q), (k, b, q, d), (k, b, m, d)
-    out = Sums(*(z.new_zeros(shape if want else 0) for shape, want in zip(shapes, wanted)))
+    out = Sums(*(z.new_zeros(shape) if want else NOTHING for shape, want in zip(shapes, wanted)))
     tensors = [tensor.contiguous() for tensor in (z, job.points, job.weights, outer, *out)]
     operations = k * q * m * (16 + 2 * d)
     if d <= DIRECT_MAX_DIM:

@@ -5,7 +5,8 @@ Shapes are those of `mmdgen.sums.tiled.blockwise`. Any radial kernel works whose
 
 import functools
 import importlib.util
-from typing import Any
+import math
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +15,11 @@ from mmdgen.kernels import Kernel, is_radial, sq_dist_floor
 from mmdgen.sums.distances import NEAR
 from mmdgen.sums.formula import Formula, trace
 
+Program = Literal["by_differences", "at_once", "by_products"]
+
 _DIRECT_MAX_DIM, _MAX_DIM = 8, 4096
-_FEW_PAIRS = 2**14  # up to this many in a problem, one launch by differences beats four or five by products
+_FEW_PAIRS = 2**14  # up to this many in a problem, differences beat the tiled path in any dimension
+_FEW_POINTS, _FEW_PRODUCTS = 1024, 2**32  # up to these, one launch beats the five or six of `by_products`
 _STORED_PAIRS = 2**26  # the most inner products stored at once, when the dimensions take several programs
 _MOST_AXES = 128  # the most dimensions of the gradient that one program of `by_products` computes
 _PROGRAMS = 1024  # spans of points are cut short until there are about this many programs
@@ -23,11 +27,15 @@ _PROGRAMS = 1024  # spans of points are cut short until there are about this man
 SQUARE = 64
 """The side of the block that a program of `inner_products` writes."""
 
+AT_ONCE = {"ROWS": 32, "COLUMNS": 64, "AXES": 32, "num_warps": 4, "num_stages": 2}
+"""Block sizes for `at_once`."""
+
 _TRITON = {
     "add": "{} + {}",
     "mul": "{} * {}",
     "div": "{} / {}",
     "reciprocal": "1.0 / {}",
+    "exp2": "tl.exp2({} * {})",
     "gt": "({} > {}).to(tl.float32)",
     "where": "tl.where({} > 0, {}, {})",
     "clamp_min": "tl.maximum({}, {})",
@@ -37,18 +45,24 @@ _TRITON = {
 }  # every other step has the same name in Triton as in torch
 
 
-def wins(kernels: list[Kernel], z: Tensor, points: Tensor, gradient: bool = True) -> bool:
-    """Whether this path can compute the gradients (or the values), and is faster at it than the tiled path."""
-    if not (z.is_cuda and z.dtype == torch.float32 and z.numel() and z.shape[-1] <= _MAX_DIM and has_triton(z.device)):
-        return False
-    if not (is_direct(z, points) or (gradient and has_products(z.device))):
-        return False
-    return all(is_radial(kernel) and trace(kernel, z.dtype, slope=gradient) for kernel in kernels)
+class Traced(NamedTuple):
+    """One kernel as Triton source, and the constants that it takes as arguments."""
+
+    source: str
+    constants: tuple[float | Tensor, ...]
 
 
-def is_direct(z: Tensor, points: Tensor) -> bool:
-    """Whether differences are taken directly, and not through matrix products."""
-    return z.shape[-1] <= _DIRECT_MAX_DIM or z.shape[1] * points.shape[1] <= _FEW_PAIRS
+def program_for(z: Tensor, points: Tensor, gradient: bool = True) -> Program | None:
+    """The program for the gradients (or the values) of these points, or None if the tiled path is needed or faster."""
+    if not (z.is_cuda and z.dtype == torch.float32 and z.numel() and has_triton(z.device)):
+        return None
+    (problems, queries, dim), count = z.shape, points.shape[1]
+    if dim > _MAX_DIM:
+        return None
+    if dim > _DIRECT_MAX_DIM and gradient and has_products(z.device):
+        is_small = count <= _FEW_POINTS and problems * queries * count * dim <= _FEW_PRODUCTS
+        return "at_once" if is_small else "by_products"
+    return "by_differences" if dim <= _DIRECT_MAX_DIM or queries * count <= _FEW_PAIRS else None
 
 
 @functools.cache
@@ -59,125 +73,153 @@ def has_triton(device: torch.device) -> bool:
 
 @functools.cache
 def has_products(device: torch.device) -> bool:
-    """Whether ``by_products`` can run: it needs tensor cores (Ampere or later), or Triton's CPU interpreter."""
-    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+    """Whether the programs with matrix products can run. They need tensor cores, from Ampere on."""
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def traced(kernels: list[Kernel], gradient: bool = True) -> list[Traced] | None:
+    """The kernels' slopes (or values) as source, or None if one of them cannot be traced."""
+    found = []
+    for kernel in kernels:
+        if (formula := trace(kernel, torch.float32, slope=gradient) if is_radial(kernel) else None) is None:
+            return None
+        found.append(_as_source(formula, sq_dist_floor(kernel, torch.float32), 2.0 if gradient else 1.0))
+    return found
 
 
 @functools.lru_cache(maxsize=256)
-def source_of(formula: Formula, floor: float | Tensor, scale: float) -> tuple[str, tuple]:
-    """Triton source for ``scale`` times the formula, and the constants it takes as arguments.
-
-    No number is written into the source, so a new bandwidth compiles nothing.
-    """
+def _as_source(formula: Formula, floor: float | Tensor, scale: float) -> Traced:
+    """The first constant is the factor on the whole. No number is in the source, so a bandwidth compiles nothing."""
 
     def read(slot: int, constant: float | Tensor) -> str:
-        return f"tl.load(constants[{slot}]).to(tl.float32)" if isinstance(constant, Tensor) else f"constants[{slot}]"
+        name = f"constants[{slot + 2}]"
+        return f"tl.load({name}).to(tl.float32)" if isinstance(constant, Tensor) else name
 
-    steps, constants = formula.spell(_TRITON, "tl.{}", read)
-    factor = scale * formula.factor
-    first = f"v0 = tl.maximum(s, {read(len(constants), floor)})"
-    last = f"return v{len(steps)} * {read(len(constants) + 1, factor)}\n"
-    return "\n    ".join(["def formula(s, constants):", first, *steps, last]), (*constants, floor, factor)
+    lines, constants = _in_base_two(formula).spell(_TRITON, "tl.{}", read)
+    is_smooth = {name for name, _ in formula.steps} <= {"add", "mul", "exp"}
+    first = "v0 = s" if is_smooth else f"v0 = tl.maximum(s, {read(-1, floor)})"
+    source = "\n    ".join(["def formula(s, constants):", first, *lines, f"return v{len(lines)}\n"])
+    return Traced(source, (scale * formula.factor, floor, *constants))
 
 
-def values(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
+def _in_base_two(formula: Formula) -> Formula:
+    """Write each ``exp(c * v)`` as ``exp2`` of one product, which takes two instructions in place of six."""
+    steps = list(formula.steps)
+    for number, (name, (argument, *_)) in enumerate(steps):
+        if name == "exp" and isinstance(argument, int):
+            inner, (*rest, factor) = steps[argument - 1] if argument else ("", [0])
+            is_scaled = inner == "mul" and isinstance(factor, float)
+            steps[number] = "exp2", [*rest, factor / math.log(2)] if is_scaled else [argument, 1 / math.log(2)]
+    return Formula(steps, formula.factor)
+
+
+def values(kernels: list[Traced], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
     """The same as `mmdgen.sums.tiled.blockwise.values`, always by differences."""
-    with torch.cuda.device(z.device if z.is_cuda else -1):
-        return _Launcher(kernels, points, weights, skip_own, gradient=False).by_differences(z)[..., 0]
+    with torch.cuda.device(z.get_device()):
+        return _Launcher(kernels, points, weights, skip_own, gradient=False).by_differences(z.contiguous())[..., 0]
 
 
-def gradients(kernels: list[Kernel], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool) -> Tensor:
-    """The same as `mmdgen.sums.tiled.blockwise.gradients`."""
-    (problems, queries, dim), count = z.shape, points.shape[1]
-    with torch.cuda.device(z.device if z.is_cuda else -1):
-        launcher = _Launcher(kernels, points, weights, skip_own, gradient=True)
-        if is_direct(z, points):
-            return launcher.by_differences(z)
-        rows = queries if dim <= _MOST_AXES else 128 * _ceil(_STORED_PAIRS, 128 * problems * count)
-        found = [launcher.by_products(z[:, first : first + rows], first) for first in range(0, queries, rows)]
-    return found[0] if len(found) == 1 else torch.cat(found, dim=2)
+def gradients(
+    program: Program, kernels: list[Traced], z: Tensor, points: Tensor, weights: Tensor, skip_own: bool
+) -> Tensor:
+    """The same as `mmdgen.sums.tiled.blockwise.gradients`, by one of the programs."""
+    with torch.cuda.device(z.get_device()):
+        return getattr(_Launcher(kernels, points, weights, skip_own, gradient=True), program)(z.contiguous())
+
+
+@functools.cache
+def _programs() -> Any:
+    from mmdgen.sums.gpu import triton_kernels
+
+    return triton_kernels
 
 
 class _Launcher:
-    """Launches the programs that sum over some points, for one piece of the queries at a time."""
+    """Launches the programs that sum over some points. Each method is named after its program, and takes queries."""
 
-    def __init__(self, kernels: list[Kernel], points: Tensor, weights: Tensor, skip_own: bool, gradient: bool) -> None:
-        from mmdgen.sums.gpu import triton_kernels
-
-        self.programs: Any = triton_kernels
-        self.points, self.weights, self.gradient = points.contiguous(), weights.contiguous(), gradient
+    def __init__(self, kernels: list[Traced], points: Tensor, weights: Tensor, skip_own: bool, gradient: bool) -> None:
+        self.points, self.weights, self.gradient = points.contiguous(), _each(weights.contiguous()), gradient
         self.problems, self.count, self.dim = points.shape
         self.constants, self.options = [], []  # for each kernel
-        for kernel in kernels:
-            formula = trace(kernel, points.dtype, slope=gradient)
-            assert formula is not None
-            source, constants = source_of(formula, sq_dist_floor(kernel, points.dtype), 2.0 if gradient else 1.0)
-            self.constants.append(tuple(c.to(points.device) if isinstance(c, Tensor) else c for c in constants))
-            compiled = triton_kernels.compile_formula(source)
-            self.options.append({"FORMULA": compiled, "SKIP_OWN": bool(skip_own), "DIM": self.dim})
+        for source, constants in kernels:
+            self.constants.append(tuple([c if isinstance(c, float) else c.to(points.device) for c in constants]))
+            formula = _programs().compile_formula(source)
+            self.options.append({"FORMULA": formula, "SKIP_OWN": bool(skip_own), "DIM": self.dim})
 
     def by_differences(self, z: Tensor) -> Tensor:
-        z = z.contiguous()
-        span, near, outs = self._allocate(z, difference_tiling(self.dim))
-        for weights, out, constants, options in zip(self.weights, outs, self.constants, self.options):
-            shared = weights, near, out, constants, 0, z.shape[1], self.count
-            self._differences(z, shared, span, options, redo=False)
+        queries = z.shape[1]
+        tiling = difference_tiling(self.dim, is_large=self.problems * queries * self.count >= 2**24)
+        is_short = self.count * self.dim <= 2048  # then adding up spans would take longer than one long span
+        span = 128 * _ceil(self.count, 128) if is_short else self._span(queries, tiling)
+        outs = self._partial_sums(z, span)
+        for weights, out, constants, options in zip(self.weights, _each(outs), self.constants, self.options):
+            self._differences(z, (weights, None, out, constants, 0, queries, self.count), span, options | tiling)
         return _added(outs)
 
-    def by_products(self, z: Tensor, first: int) -> Tensor:
+    def at_once(self, z: Tensor) -> Tensor:
+        queries, outs = z.shape[1], self._partial_sums(z, AT_ONCE["COLUMNS"])
+        launch = _programs().at_once[self.problems * _ceil(queries, AT_ONCE["ROWS"]), outs.shape[2]]
+        for weights, out, constants, options in zip(self.weights, _each(outs), self.constants, self.options):
+            launch(z, self.points, weights, out, constants, queries, self.count, NEAR=NEAR, **options, **AT_ONCE)
+        return _added(outs)
+
+    def by_products(self, z: Tensor) -> Tensor:
+        queries, centre = z.shape[1], self.points.mean(1)
+        rows = queries if self.dim <= _MOST_AXES else 128 * _ceil(_STORED_PAIRS, 128 * self.problems * self.count)
+        points_split = _split(self.points, centre, product_tiling(self.dim)["WIDTH"])
+        pieces = ((z[:, first : first + rows].contiguous(), first) for first in range(0, queries, rows))
+        found = [self._products(piece, first, centre, points_split) for piece, first in pieces]
+        return found[0] if len(found) == 1 else torch.cat(found, dim=2)
+
+    def _products(self, z: Tensor, first: int, centre: Tensor, points_split: tuple[Tensor, ...]) -> Tensor:
         """The gradients at the queries from number ``first`` on. Blocks with a near pair are redone by differences."""
-        z, tiling = z.contiguous(), product_tiling(self.dim)
-        span, near, outs = self._allocate(z, tiling)
-        z_split, points_split = _split(z, self._centre, tiling["WIDTH"]), self._split_points
+        tiling = product_tiling(self.dim)
+        outs = self._partial_sums(z, span := self._span(z.shape[1], tiling))
+        near, z_split = z.new_empty(outs.shape[1:4], dtype=torch.int8), _split(z, centre, tiling["WIDTH"])
         padded = z_split[0].shape[1], points_split[0].shape[1]
-        stored = z.new_empty(self.problems, *(padded if self.dim > _MOST_AXES else (1, 1)))
-        if self.dim > _MOST_AXES:
-            self.programs.inner_products[(stored.numel() // SQUARE**2,)](
+        stored = z.new_empty(self.problems, *padded) if self.dim > _MOST_AXES else None
+        if stored is not None:
+            _programs().inner_products[(stored.numel() // SQUARE**2,)](
                 *z_split[:2], *points_split[:2], stored, *padded, tiling["WIDTH"], SQUARE, num_stages=2
             )
         grid = self.problems * padded[0] // tiling["ROWS"], _ceil(self.count, span), _ceil(self.dim, tiling["AXES"])
-        for weights, out, constants, options in zip(self.weights, outs, self.constants, self.options):
+        for weights, out, constants, options in zip(self.weights, _each(outs), self.constants, self.options):
             shared = weights, near, out, constants, first, z.shape[1], self.count
-            self.programs.by_products[grid](
+            _programs().by_products[grid](
                 *z_split, *points_split, stored, *shared, *padded, span, NEAR=NEAR, **options, **tiling
             )
-            self._differences(z, shared, span, options, redo=True)
+            self._differences(z, shared, span, options | difference_tiling(self.dim))
         return _added(outs)
 
-    @functools.cached_property
-    def _centre(self) -> Tensor:
-        return self.points.mean(1)
-
-    @functools.cached_property
-    def _split_points(self) -> tuple[Tensor, Tensor, Tensor]:
-        return _split(self.points, self._centre, product_tiling(self.dim)["WIDTH"])
-
-    def _allocate(self, z: Tensor, tiling: dict[str, int]) -> tuple[int, Tensor, Tensor]:
-        """How many points one program sums over (a span), and tensors for each span's near-pair flags and sums."""
-        queries = z.shape[1]
+    def _span(self, queries: int, tiling: dict[str, int]) -> int:
+        """How many points one program sums over."""
         blocks = self.problems * _ceil(queries, tiling["ROWS"]) * _ceil(self.dim, _MOST_AXES)
-        span = 128 * _ceil(self.count, 128 * _ceil(_PROGRAMS, blocks))
-        shape = self.problems, _ceil(self.count, span), queries
-        outs = z.new_empty(len(self.options), *shape, self.dim if self.gradient else 1)
-        return span, z.new_empty(shape, dtype=torch.int8), outs
+        return 128 * _ceil(self.count, 128 * _ceil(_PROGRAMS, blocks))
 
-    def _differences(self, z: Tensor, shared: tuple, span: int, options: dict[str, Any], redo: bool) -> None:
-        tiling = difference_tiling(self.dim)
-        grid = self.problems * _ceil(z.shape[1], tiling["ROWS"]), _ceil(self.count, span)
-        self.programs.by_differences[grid](
-            z, self.points, *shared, span, REDO=redo, VALUES=not self.gradient, **options, **tiling
-        )
+    def _partial_sums(self, z: Tensor, span: int) -> Tensor:
+        shape = len(self.options), self.problems, _ceil(self.count, span), z.shape[1], self.dim if self.gradient else 1
+        return z.new_empty(shape)
+
+    def _differences(self, z: Tensor, shared: tuple, span: int, options: dict[str, Any]) -> None:
+        grid = self.problems * _ceil(z.shape[1], options["ROWS"]), _ceil(self.count, span)
+        redo = shared[1] is not None
+        _programs().by_differences[grid](z, self.points, *shared, span, REDO=redo, VALUES=not self.gradient, **options)
+
+
+def _each(stacked: Tensor) -> tuple[Tensor, ...]:
+    """The part of each kernel. A program reads only an address, so the only part needs no view."""
+    return (stacked,) if stacked.shape[0] == 1 else stacked.unbind()
 
 
 def _added(outs: Tensor) -> Tensor:
     """Add up the partial sums of all spans of points."""
-    return outs.sum(2) if outs.shape[2] > 1 else outs[:, :, 0]
+    return outs.sum(2) if outs.shape[2] > 1 else outs.squeeze(2)
 
 
-def difference_tiling(dim: int) -> dict[str, int]:
-    """Block sizes for `by_differences`."""
+def difference_tiling(dim: int, is_large: bool = False) -> dict[str, int]:
+    """Block sizes for `by_differences`. A large sum fills the GPU even with more queries for each thread."""
     width = _power_of_two(dim)
-    rows = 512 if width <= 4 else max(1, 2048 // width)
+    rows = min(1024 if is_large else 128, max(1, 2048 // width))
     return {"WIDTH": width, "ROWS": rows, "UNROLL": 16 if dim <= _DIRECT_MAX_DIM else 2, "num_warps": 4}
 
 
@@ -189,14 +231,12 @@ def product_tiling(dim: int) -> dict[str, int]:
 
 
 def _split(x: Tensor, centre: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
-    from mmdgen.sums.gpu import triton_kernels as programs
-
     problems, count, dim = x.shape
     padded, axes = 128 * _ceil(count, 128), _power_of_two(width)
     rows = max(1, min(128, 4096 // axes))
     high, low = x.new_empty(2, problems, padded, width, dtype=torch.float16)
     scales = x.new_empty(problems, padded)
-    programs.split[(problems * padded // rows,)](x, centre, high, low, scales, count, padded, dim, width, rows, axes)
+    _programs().split[(problems * padded // rows,)](x, centre, high, low, scales, count, padded, dim, width, rows, axes)
     return high, low, scales
 
 

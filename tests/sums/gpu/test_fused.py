@@ -9,9 +9,8 @@ import torch
 from support import fused_cases
 from support import reference as ref
 
-from mmdgen.kernels import Gaussian, Laplace, Matern
+from mmdgen.kernels import Laplace, Matern
 from mmdgen.sums import dispatch, kernel_gradient
-from mmdgen.sums.formula import trace
 from mmdgen.sums.gpu import fused
 from mmdgen.sums.tiled import blockwise
 
@@ -19,7 +18,7 @@ triton = pytest.importorskip("triton")
 
 
 def source_of(kernel):
-    return fused.source_of(trace(kernel, torch.float32, slope=True), 1e-22, 2.0)
+    return fused.traced([kernel])[0]
 
 
 def test_under_the_interpreter():
@@ -40,6 +39,7 @@ def test_on_a_gpu(check):
     [
         ("by_differences", 2, 90),
         ("by_differences", 2352, 75),
+        ("at_once", 384, 90),
         ("by_products", 64, 90),
         ("by_products", 2048, 90),
         ("inner_products", 2048, 90),
@@ -52,7 +52,8 @@ def test_compiles_for_hopper_and_turing(program, dim, capability, tmp_path, monk
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     function, (source, constants) = getattr(triton_kernels, program), source_of(Matern() + Laplace())
-    tiling = (fused.difference_tiling if program == "by_differences" else fused.product_tiling)(dim)
+    tilings = {"by_differences": fused.difference_tiling(dim), "at_once": fused.AT_ONCE}
+    tiling = tilings.get(program, fused.product_tiling(dim))
     known = tiling | {"FORMULA": triton_kernels.compile_formula(source), "SKIP_OWN": True, "REDO": dim > 8}
     known |= {"VALUES": dim == 2, "SIDE": fused.SQUARE}
     known = {k: v for k, v in (known | {"DIM": dim, "NEAR": 0.01}).items() if k in function.arg_names}
@@ -65,7 +66,7 @@ def test_compiles_for_hopper_and_turing(program, dim, capability, tmp_path, monk
     compiled = triton.compile(triton.compiler.ASTSource(function, signature, known), target, options)
     assert compiled.metadata.shared < 99 * 1024  # what the smallest supported GPUs have
     assert f".target sm_{capability}" in compiled.asm["ptx"]
-    assert ("wgmma" in compiled.asm["ptx"]) == (program != "by_differences")
+    assert ("mma" in compiled.asm["ptx"]) == (program != "by_differences")
 
 
 def test_a_new_bandwidth_compiles_nothing():
@@ -82,12 +83,13 @@ def no_compiler(*job, **options):
     "program, reason",
     [
         (no_compiler, "Failed to find C compiler. Please"),
-        (lambda *job, **options: 1.001 * blockwise.gradients(*job, **options), "relative error is 1.0e-03"),
-        (lambda *job, **options: torch.nan * blockwise.gradients(*job, **options), "relative error is nan"),
+        (lambda _, *job: 1.001 * blockwise.gradients(*job), "relative error is 1.0e-03"),
+        (lambda _, *job: torch.nan * blockwise.gradients(*job), "relative error is nan"),
     ],
 )
 def test_a_fused_path_that_fails_or_differs_steps_aside_with_one_message(program, reason, monkeypatch, request):
-    monkeypatch.setattr(fused, "wins", lambda *_: True)
+    monkeypatch.setattr(fused, "program_for", lambda *_: "by_differences")
+    monkeypatch.setattr(fused, "traced", lambda kernels, _: kernels)
     monkeypatch.setattr(fused, "values", blockwise.values)
     monkeypatch.setattr(fused, "gradients", program)
     request.addfinalizer(dispatch._fused_works.cache_clear)
@@ -115,13 +117,13 @@ class OnAGpu:
 @pytest.mark.parametrize(
     "capability, count, dim, gradients, values",
     [
-        ((9, 0), 96, 2352, True, True),  # a problem of the images-gpu preset
-        ((7, 5), 96, 2352, True, True),
-        ((9, 0), 4096, 2, True, True),
-        ((9, 0), 4096, 2048, True, False),
-        ((7, 5), 4096, 64, False, False),
-        ((9, 0), 96, 12288, False, False),
-        ((6, 1), 96, 2, False, False),
+        ((9, 0), 96, 2352, "at_once", "by_differences"),  # a problem of the images-gpu preset
+        ((7, 5), 96, 2352, "by_differences", "by_differences"),
+        ((9, 0), 4096, 2, "by_differences", "by_differences"),
+        ((9, 0), 4096, 2048, "by_products", None),
+        ((7, 5), 4096, 64, None, None),
+        ((9, 0), 96, 12288, None, None),
+        ((6, 1), 96, 2, None, None),
     ],
 )
 def test_where_it_is_chosen(capability, count, dim, gradients, values, monkeypatch):
@@ -129,6 +131,6 @@ def test_where_it_is_chosen(capability, count, dim, gradients, values, monkeypat
     for name in ("has_triton", "has_products"):
         monkeypatch.setattr(fused, name, getattr(fused, name).__wrapped__)  # without its cache
     z = OnAGpu(16, count, dim)
-    assert [fused.wins([Gaussian()], z, z, gradient) for gradient in (True, False)] == [gradients, values]
+    assert [fused.program_for(z, z, gradient) for gradient in (True, False)] == [gradients, values]
     for other in OnAGpu(16, count, dim, dtype=torch.float64), torch.empty(1, count, dim):
-        assert not fused.wins([Gaussian()], other, other)
+        assert not fused.program_for(other, other)
