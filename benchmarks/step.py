@@ -26,7 +26,7 @@ class Bare:
     def __init__(self, module: FlowModule, precision: str) -> None:
         self.module, self.dtype = module, PRECISIONS[precision]
         self.generator, self.ema = copy.deepcopy(module.generator), copy.deepcopy(module.ema_generator)
-        self.optimizer = module.optimiser.build(self.generator)
+        self.optimizer = module.optimiser.build(self.generator, precision)
         self.objective = copy.deepcopy(module.objective)
         self.parts: dict[str, float] = defaultdict(float)
 

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from mmdgen.errors import InputError
-from mmdgen.heads.base import as_samples, as_weights, or_equal, others_weight
+from mmdgen.heads.base import as_samples, as_weights, or_equal, others_weight, signed_weights
 from mmdgen.kernels import Gaussian, Kernel, as_kernel, is_radial, median_bandwidth, radial_value, sq_dist_floor
 from mmdgen.sums import pair_total
 from mmdgen.sums.precision import full_precision
+
+_LITTLE_WORK = 2**22  # on a CPU: below it, one sum over both samples is faster than three sums of fewer pairs
 
 
 def mmd2(
@@ -46,9 +48,15 @@ def mmd2(
         raise InputError("the unbiased MMD² needs at least 2 points in each sample.")
     a, b = as_weights(x_weights, x, "x_weights"), as_weights(y_weights, y, "y_weights")
     kernel = Gaussian(pooled_median(x, y)) if kernel is None else as_kernel(kernel)
-    across = pair_total(kernel, x, or_equal(a, x), y, or_equal(b, y)) / (n * m)
     own = None if unbiased else _at_zero(kernel, x)
-    value = (_within(kernel, x, a, unbiased, own) - across) + (_within(kernel, y, b, unbiased, own) - across)
+    work = x.shape[:-2].numel() * (n + m) ** 2 * (x.shape[-1] + 8)
+    if own is not None and work <= (_LITTLE_WORK if x.is_cpu else _LITTLE_WORK * 256):
+        points, weights = torch.cat([x, y], dim=-2), signed_weights(x, y, a, b)
+        squares = 1 / n + 1 / m if a is None and b is None else weights.square().sum(-1)
+        value = pair_total(kernel, points, weights, points, weights, skip_own=True) + own * squares
+    else:
+        across = pair_total(kernel, x, or_equal(a, x), y, or_equal(b, y)) / (n * m)
+        value = (_within(kernel, x, a, unbiased, own) - across) + (_within(kernel, y, b, unbiased, own) - across)
     # Rounding alone can take it below 0. Lift the value, but keep its gradient.
     return value if unbiased else value - value.detach().clamp_max(0)
 

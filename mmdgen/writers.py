@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mmdgen.model import Inputs, Model, Picks
 from mmdgen.model.generator import Generator, generate, latent_dim_of
+from mmdgen.model.picks import WALK_FRAMES
 from mmdgen.pictures import save_animation
 
 FOLDER = "/"
@@ -21,7 +22,6 @@ FOLDER = "/"
 
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 ANIMATIONS = (".gif", ".mp4", ".webp")
-WALK_FRAMES = 72
 
 _MAX_PT_NUMBERS = 10**9  # torch.save needs them all in memory
 _WALK_STOPS = 3

@@ -20,10 +20,10 @@ from filelock import FileLock
 from mmdgen.errors import InputError, counted
 from mmdgen.files import private_folder, replacing, write_text
 from mmdgen.model import Model, Picks
-from mmdgen.model.picks import MAX_FRAMES
+from mmdgen.model.picks import MAX_FRAMES, WALK_FRAMES
 from mmdgen.pictures import read_colour
 from mmdgen.resources import cache_folder
-from mmdgen.writers import ANIMATIONS, FOLDER, PICTURES, WALK_FRAMES, Order
+from mmdgen.writers import ANIMATIONS, FOLDER, PICTURES, Order
 
 _NUMBERED = re.compile(r"\d{6,}\.(png|tif)")
 

@@ -20,6 +20,7 @@ from mmdgen.samples import Samples
 
 _MEASURED_NUMBERS = 2**24
 _HAZE = 0.04  # a network's opacity never quite reaches 0 or 1, so this near to either counts as there
+_OF_THE_SAMPLES = ("channels_first", "alpha", "background", "stored_as", "band_ranges", "palettes", "colour_table")
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,18 @@ class ImageCodec(Codec):
         values, (bands, *size) = samples.values, samples.shape
         channels = next((len(each.values) for each in samples.palettes if each.one_hot), bands)
         dtype = "float32" if values.dtype.kind == "f" else values.dtype.name
-        same = {name: getattr(samples, name) for name in (each.name for each in dataclasses.fields(cls)[4:-2])}
+        same = {name: getattr(samples, name) for name in _OF_THE_SAMPLES}
         return cls([channels, *size], list(values.shape[1:]), dtype, list(samples.value_range), **same)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """Black and white for each band, ``(bands, 2)``."""
+        return np.array(self.band_ranges or [self.value_range] * self.bands)
+
+    def is_far_above(self, values: np.ndarray) -> bool:
+        """Return whether a value for some band is below its black by more than half of its range."""
+        black, white = self.ends.T
+        return len(values) == len(black) and bool((values < black - (white - black) / 2).any())
 
     @property
     def categories(self) -> Palette | None:
@@ -187,7 +198,7 @@ class ImageCodec(Codec):
         _ = self._levels, self._mixing
 
     def as_header(self) -> dict[str, Any]:
-        return {name: value for i, (name, value) in enumerate(dataclasses.asdict(self).items()) if i < 5 or value}
+        return {name: value for name, value in dataclasses.asdict(self).items() if value or name == "channels_first"}
 
     @classmethod
     def from_header(cls, stored: dict[str, Any]) -> Self:
@@ -228,7 +239,7 @@ class ImageCodec(Codec):
     @functools.cached_property
     def _levels(self) -> list[Tensor]:
         """The values of each palette, in a sample's units."""
-        ends = np.array(self.band_ranges or [self.value_range] * self.bands)
+        ends = self.ends
         levels = ((each.values - ends[each.bands, 0]) / np.ptp(ends[each.bands], axis=1) for each in self.palettes)
         return [torch.from_numpy(each.clip(0, 1)).float() for each in levels]
 

@@ -91,8 +91,9 @@ class ImageFit:
         samples = self.framed(samples if samples.row_names else self._with_alpha(samples))
         pixels, palettes = samples.pixels, self._palettes(samples)
         ranges = band_ranges(pixels, samples.value_range, samples.alpha)
-        if not self.model:
-            refuse_missing_data(pixels, np.array(ranges or [[*samples.value_range]] * pixels.shape[3])[:, 0])
+        blacks = np.array(ranges or [[*samples.value_range]] * pixels.shape[3])[:, 0]
+        if not self.model or self.model.is_far_above(blacks):  # one that has learned such a value may go on
+            refuse_missing_data(pixels, blacks)
         if palettes and pixels.shape[3] == 1 and samples.value_range == (0, 255):
             (least,), *_, (greatest,) = palettes[0].values * 2
             ranges = [[least, greatest]] if least < greatest < MOST_LEVELS else ranges  # a mask's, and not dark grey

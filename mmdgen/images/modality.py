@@ -143,7 +143,7 @@ def in_units_of(model: Model, data: Dataset) -> Dataset:
     own, given = model.domain.codec, data.domain.codec
     if not (isinstance(own, ImageCodec) and isinstance(given, ImageCodec)) or own.is_ordinary or given.is_ordinary:
         return data
-    (low, high), (least, most) = (np.transpose(each.band_ranges or [each.value_range]) for each in (own, given))
+    (low, high), (least, most) = own.ends.T, given.ends.T
     if not own.palettes and (np.minimum(high, most) - np.maximum(low, least) < 0.25 * (most - least)).any():
         raise InputError(
             f"the model's values go from {low.min():g} to {high.max():g}, but the data's from {least.min():g} to "

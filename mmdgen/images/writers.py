@@ -78,7 +78,7 @@ def _layout(codec: ImageCodec) -> stacks.Layout:
     """Return the form of a file that holds one sample: that of the data's files, or a PNG if one can."""
     if codec.is_ordinary:
         return stacks.Layout(codec.bands, "uint8", codec.alpha, "png")
-    ends = np.array(codec.band_ranges or codec.value_range)
+    ends = codec.ends
     is_bytes = np.dtype(codec.dtype).kind != "f" and ends.min() >= 0 and ends.max() <= 255
     dtype = "uint8" if is_bytes and not codec.stored_as and codec.dtype not in ("uint16", "int16") else codec.dtype
     suits_png = codec.is_viewable and dtype in ("uint8", "uint16")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _BLOCK = 256  # latents are drawn in blocks of this many, so that sample i depends on the seed and i alone
 _MOST_GUIDANCE = 3
 _DECODED_NUMBERS = 2**20  # at once, which bounds the memory that large samples take
+_DECODED_PICTURES = 64  # on a CPU, where the feature maps of more would each be fresh memory, at twice the time
 
 
 class Model(nn.Module):
@@ -130,6 +131,8 @@ class Model(nn.Module):
     def decode(self, latents: Tensor, label: Label = None, condition: Tensor | None = None) -> Tensor:
         """Map latents to samples as `forward` does, but in batches, on the generator's device and without gradients."""
         weight, size = next(self.generator.parameters()), max(1, _DECODED_NUMBERS // math.prod(self.domain.shape))
+        if weight.is_cpu and self.domain.modality.fills_memory:
+            size = min(max(1, size // 2), _DECODED_PICTURES)
 
         def part(value: Any, start: int) -> Any:
             one_each = isinstance(value, Tensor) and value.shape[:1] == latents.shape[:1]

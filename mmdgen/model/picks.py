@@ -17,6 +17,8 @@ from mmdgen.model.generator import Inputs, WeightedGenerator, code_dim_of
 if TYPE_CHECKING:
     from mmdgen.model.model import Model
 
+WALK_FRAMES = 72
+
 MAX_FRAMES = 2000
 _MAX_NUMBERS = 2**28  # in the latents of some variations
 _BATCH = 256
@@ -112,7 +114,7 @@ class Picks:
                 blend = torch.cat([torch.where(moves[:, None], own, weights), (1 - strength) * offsets], dim=1)
         return replace(each, latents=latents, blend=blend, numbers=list(range(len(latents))))
 
-    def walk(self, frames: int = 72) -> "Picks":
+    def walk(self, frames: int = WALK_FRAMES) -> "Picks":
         """Return the frames of a loop that passes through each sample in turn, and starts at the first.
 
         Latents move along great circles, and clusters and classes are blended. The path is sampled once to measure

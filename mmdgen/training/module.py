@@ -143,7 +143,7 @@ class FlowModule(lightning.LightningModule):
         self.log("mmd2", self.measure(real)["mmd2"], prog_bar=True, batch_size=1, sync_dist=True)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return self.optimiser.build(self.generator)
+        return self.optimiser.build(self.generator, self.trainer.precision)
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         if not self._current_step.includes_update(self._clock):

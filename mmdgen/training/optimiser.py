@@ -25,10 +25,17 @@ class Optimiser(nn.Module):
         self.options = options
         self.register_buffer("skipped", torch.zeros(()))
 
-    def build(self, generator: nn.Module) -> torch.optim.Optimizer:
+    def build(self, generator: nn.Module, precision: str = "32-true") -> torch.optim.Optimizer:
         """Return a new `Muon`, if the options ask for it, or else a fused AdamW."""
         if self.options.muon:
-            return Muon(generator, self.options.lr, self.options.muon, _BETAS, self.options.weight_decay)
+            return Muon(
+                generator,
+                self.options.lr,
+                self.options.muon,
+                _BETAS,
+                self.options.weight_decay,
+                precision == "bf16-mixed",
+            )
         return torch.optim.AdamW(
             generator.parameters(), self.options.lr, _BETAS, 1e-8, self.options.weight_decay, fused=True
         )

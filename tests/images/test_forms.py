@@ -314,9 +314,11 @@ def test_files_that_call_their_fourth_band_opacity_train_either_way(dtype):
 
 def test_missing_data_is_never_learned_as_a_value():
     heights = np.random.default_rng(0).integers(200, 1000, (20, 8, 8)).astype(np.int16)
+    model = mmdgen.train(heights.copy(), **QUICK)
     heights[::10, :2] = -32768
-    with pytest.raises(InputError, match="-32768, far below"):
-        mmdgen.train(heights, **QUICK)
+    for start in None, model:
+        with pytest.raises(InputError, match="-32768, far below"):
+            mmdgen.train(heights, init=start, **QUICK | {"out": "other"})
     Path("in").mkdir()
     for i, picture in enumerate(heights):
         tifffile.imwrite(f"in/{i}.tif", picture, extratags=[(42113, "s", 0, "-32768")])

@@ -34,7 +34,7 @@ def test_a_loop_of_small_calls_comes_to_run_compiled_unless_told_otherwise(compi
         assert all(torch.equal(mmd2(x, y, Laplace()), first) for _ in range(9))
     mmd2(x, y, Laplace())
     assert not compiled_jobs
-    torch.testing.assert_close([mmd2(x, y, Laplace()) for _ in range(5)][-1], first)
+    torch.testing.assert_close([mmd2(x, y, Laplace()) for _ in range(15)][-1], first)
     assert compiled_jobs
     with many_calls(False):
         assert torch.equal(mmd2(x, y, Laplace()), first)

@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +18,15 @@ def test_orthogonalising_applies_the_polynomial_to_the_singular_values(rows, col
     for _ in range(4):
         s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
     np.testing.assert_allclose(orthogonalise(torch.from_numpy(matrix).float()), u * s @ v, atol=5e-4)
+
+
+@pytest.mark.parametrize("fall", [0, 1, 6])
+def test_in_bfloat16_it_stays_near_and_bounded_however_fast_the_singular_values_fall(fall):
+    u, v = torch.linalg.qr(torch.randn(64, 64))[0], torch.linalg.qr(torch.randn(300, 64))[0]
+    matrix = (u * torch.arange(1, 65.0) ** -fall) @ v.T
+    exact, rounded = orthogonalise(matrix), orthogonalise(matrix, bfloat16=True).float()
+    assert (rounded - exact).norm() < 0.2 * exact.norm()
+    assert torch.linalg.matrix_norm(rounded, 2) < 1.25
 
 
 def test_muon_matches_torchs_on_matrices_and_adam_on_the_rest_and_can_skip():
