@@ -8,9 +8,11 @@ from mmdgen.errors import InputError
 from mmdgen.heads import Frechet
 
 
-def frechet_distance(x, y):
-    a, b = np.cov(x.T, bias=True), np.cov(y.T, bias=True)
-    return np.square(x.mean(0) - y.mean(0)).sum() + np.trace(a + b - 2 * scipy.linalg.sqrtm(a @ b).real)
+def frechet_gradient(x, y):
+    """Each point's displacement from its image under the optimal map between Gaussians fitted to the samples."""
+    root = scipy.linalg.sqrtm(np.cov(x.T, bias=True))
+    middle, inverse = scipy.linalg.sqrtm(root @ np.cov(y.T, bias=True) @ root), np.linalg.inv(root)
+    return x - y.mean(0) - (x - x.mean(0)) @ inverse @ middle @ inverse
 
 
 def seen(head, x, y):
@@ -20,11 +22,9 @@ def seen(head, x, y):
 
 def test_near_the_data_its_gradient_is_that_of_the_frechet_distance():
     y = torch.randn(400, 3, dtype=torch.float64) @ torch.tensor([[2, 1, 0], [0, 1, -1], [0, 0, 0.5]]).double() + 5
-    x = y + 0.0005 * (y @ torch.randn(3, 3, dtype=torch.float64))
-    gradient, direction = seen(Frechet(ridge=1e-9), x, y).grad(x), x @ torch.randn(3, 3, dtype=torch.float64)
-    direction -= 0.99 * direction.mean(0)  # or the means would hide the covariances
-    ahead, behind = (frechet_distance((x + step * direction).numpy(), y.numpy()) for step in (1e-5, -1e-5))
-    assert 2 * (gradient * direction).sum(1).mean().item() == pytest.approx((ahead - behind) / 2e-5, rel=0.01)
+    x = y + 0.0005 * ((y - 4) @ torch.randn(3, 3, dtype=torch.float64))
+    expected = torch.from_numpy(frechet_gradient(x.numpy(), y.numpy()))
+    assert (seen(Frechet(ridge=1e-9), x, y).grad(x) - expected).norm() < 0.01 * expected.norm()
 
 
 def test_its_gradient_is_that_of_its_value():
