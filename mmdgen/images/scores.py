@@ -20,7 +20,7 @@ from mmdgen.images.moments import Moments
 from mmdgen.images.showing import shown
 from mmdgen.metrics import distances
 from mmdgen.metrics.classes import class_scores
-from mmdgen.metrics.report import PUBLISHED_SAMPLES, Report, Scores, Scoring, compared_rows, make_report
+from mmdgen.metrics.report import PUBLISHED_SAMPLES, SEARCHED, Report, Scores, Scoring, compared_rows, make_report
 from mmdgen.model import Model
 
 _MOST_FOR_NEIGHBOURS, _MOST_FOR_BANDS = 10_000, 2000  # images
@@ -52,15 +52,20 @@ class ImageScorer:
     def __call__(self, model: Model) -> Report:
         """Return every score, for the model and for held-out real images."""
         self.check(model)
-        features = {"generated": self._of_model(model)}
+        finder, queries = self.data.domain.modality.copy_finder(self.data), list[Tensor]()
+
+        def noted(batch: Tensor) -> Tensor:  # drawing pictures again would take longer than all the rest
+            queries.extend([finder.nearest.as_queries(batch)] if sum(map(len, queries)) < SEARCHED else [])
+            return batch
+
+        features = {"generated": self._of_model(model, noted)}
         features |= {"held_out": self._of_rows(self.held)} if len(self.held) else {}
         scores = {name: self._compare(each) for name, each in features.items()}
         if not self.codec.is_ordinary and not self.codec.categories:
             real = Moments.of(self._samples(self.data.partition.train[:_MOST_FOR_BANDS]))
             sets = model.stream(_MOST_FOR_BANDS, self.scoring.seed), self._samples(self.held[:_MOST_FOR_BANDS])
             scores = {name: own | _band_errors(Moments.of(x), real) for (name, own), x in zip(scores.items(), sets)}
-        finder = self.data.domain.modality.copy_finder(self.data)
-        report = make_report(scores, len(self.reference), model, finder, self.scoring, "image")
+        report = make_report(scores, len(self.reference), model, finder, self.scoring, "image", torch.cat(queries))
         return report | {"network": self.name, "classes": self._by_class(model, features)}
 
     def for_logging(self, model: Model) -> Scores:
@@ -68,9 +73,9 @@ class ImageScorer:
         scores = self._compare(self._of_model(model))
         return {f"{key}[{self.name}]": value for key, value in scores.items() if key != "samples"}
 
-    def _of_model(self, model: Model) -> Tensor:
+    def _of_model(self, model: Model, each: Callable[[Tensor], Tensor] = Tensor.detach) -> Tensor:
         self.network.to(next(model.parameters()).device)
-        return self._features(model.stream(self.n, self.scoring.seed), cast(ImageCodec, model.domain.codec))
+        return self._features(map(each, model.stream(self.n, self.scoring.seed)), cast(ImageCodec, model.domain.codec))
 
     @functools.cached_property
     def _real(self) -> Tensor:

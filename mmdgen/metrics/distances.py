@@ -1,46 +1,41 @@
 """Distances between two sets of vectors, ``(n, d)`` and ``(m, d)``. All are seeded."""
 
-import warnings
-
 import torch
 from torch import Tensor, nn
 
-from mmdgen.randomness import seeded
 from mmdgen.sums.distances import in_float64
-
-
-class _Given(nn.Identity):
-    """Hands torchmetrics features that are already computed."""
-
-    def __init__(self, num_features: int) -> None:
-        super().__init__()
-        self.num_features = num_features
 
 
 def frechet_distance(fake: Tensor, real: Tensor) -> float:
     """Return the Fréchet distance between Gaussians fitted to each set. It is biased upwards for small samples."""
-    from torchmetrics.image.fid import FrechetInceptionDistance  # slow to import, and points do without
+    fake, real = fake.cpu().double(), real.cpu().double()
+    a, b = _covariance_root(fake), _covariance_root(real)
+    # The trace of the root of the covariances' product, from a symmetric matrix no larger than either set.
+    cross = a @ b.T if len(a) <= len(b) else b @ a.T
+    overlap = torch.linalg.eigvalsh(cross @ cross.T).clamp_min(0).sqrt().sum()
+    total = (fake.mean(0) - real.mean(0)).square().sum() + a.square().sum() + b.square().sum() - 2 * overlap
+    return max(0.0, total.item())
 
-    metric = FrechetInceptionDistance(_Given(real.shape[1]), sync_on_compute=False)  # only one rank scores
-    metric.update(real.cpu().double(), real=True)
-    metric.update(fake.cpu().double(), real=False)
-    return max(0.0, metric.compute().item())
+
+def _covariance_root(x: Tensor) -> Tensor:
+    """Return a matrix ``r``, of at most as many rows as columns, for which ``r.T @ r`` is the covariance."""
+    centred = (x - x.mean(0)) / (len(x) - 1) ** 0.5
+    return centred if len(x) <= x.shape[1] else torch.linalg.qr(centred, mode="r").R
 
 
 def kernel_distance(fake: Tensor, real: Tensor, seed: int = 0) -> float:
     """Return the kernel Inception distance (KID): the unbiased MMD² under a cubic kernel, averaged over subsets."""
-    from torchmetrics.image.kid import KernelInceptionDistance
+    size, rng = min(1000, len(fake), len(real)), torch.Generator().manual_seed(seed)
+    fake = in_float64(fake)
+    real = in_float64(real).to(fake.device)
 
-    size = min(1000, len(fake), len(real))
+    def of_subsets() -> float:
+        x, y = (each[torch.randperm(len(each), generator=rng)[:size]] for each in (fake, real))
+        xx, yy, xy = ((a @ b.T / a.shape[1] + 1) ** 3 for a, b in [(x, x), (y, y), (x, y)])
+        return ((xx.sum() - xx.trace() + yy.sum() - yy.trace()) / (size * (size - 1)) - 2 * xy.mean()).item()
+
     subsets = 1 if size == len(fake) == len(real) else 20  # which would all be the same
-    with warnings.catch_warnings(action="ignore"):  # it warns that it keeps the features in memory
-        metric = KernelInceptionDistance(
-            _Given(real.shape[1]), subsets=subsets, subset_size=size, sync_on_compute=False
-        )
-    metric.update(real.cpu().double(), real=True)
-    metric.update(fake.cpu().double(), real=False)
-    with seeded(seed):
-        return metric.compute()[0].item()
+    return sum(of_subsets() for _ in range(subsets)) / subsets
 
 
 def precision_recall(fake: Tensor, real: Tensor, neighbours: int = 3) -> tuple[float, float]:

@@ -81,8 +81,13 @@ class NearestReal:
 
     def of_samples(self, batches: Iterable[Tensor]) -> Matches:
         """Match a model's samples, which are in the data's units."""
-        encoded = (self.data.domain.codec.encode_batch(batch.cpu()) for batch in batches)
-        queries = torch.cat([self.embed(batch) - self.centre for batch in encoded])
+        return self.of_queries(torch.cat([self.as_queries(batch) for batch in batches]))
+
+    def as_queries(self, samples: Tensor) -> Tensor:
+        """Return the little of some samples that `of_queries` needs."""
+        return self.embed(self.data.domain.codec.encode_batch(samples.cpu())) - self.centre
+
+    def of_queries(self, queries: Tensor) -> Matches:
         return self._matches(*self.neighbours(queries, 1, without=self.unsearched), NEIGHBOUR)
 
     def of_rows(self, rows: np.ndarray) -> Matches:

@@ -23,7 +23,7 @@ ScoreRow = tuple[str, float | None, float | None]
 PUBLISHED_SAMPLES = 50_000
 """From this many samples up, they are compared with all training samples, as published FIDs are."""
 
-_SEARCHED = 2000  # samples, for copies
+SEARCHED = 2000  # samples, for copies
 
 
 @dataclass(frozen=True)
@@ -67,17 +67,27 @@ def distance_scores(x: Tensor, real: Tensor, seed: int) -> Scores:
 
 
 def make_report(
-    scores: dict[str, Scores], references: int, model: Model, finder: "CopyFinder", scoring: Scoring, noun: str
+    scores: dict[str, Scores],
+    references: int,
+    model: Model,
+    finder: "CopyFinder",
+    scoring: Scoring,
+    noun: str,
+    queries: Tensor | None = None,
 ) -> Report:
     """Add what a search for copies finds to the ``scores`` of the generated and the held-out samples.
 
     Args:
         references: How many training samples they were compared with.
         noun: What a sample is called in the key ``nearest_training_<noun>``.
+        queries: Samples that have been drawn already, from `NearestReal.as_queries`, to search in place of new ones.
     """
     finding, held = finder.examine(model, scoring.seed), compared_rows(finder.data, scoring.n)[1]
-    matched = {"generated": finder.nearest.of_samples(model.stream(_SEARCHED, scoring.seed))}
-    matched |= {"held_out": finder.nearest.of_rows(held[:_SEARCHED])} if len(held) and "held_out" in scores else {}
+    if queries is None:
+        matched = {"generated": finder.nearest.of_samples(model.stream(SEARCHED, scoring.seed))}
+    else:
+        matched = {"generated": finder.nearest.of_queries(queries[:SEARCHED])}
+    matched |= {"held_out": finder.nearest.of_rows(held[:SEARCHED])} if len(held) and "held_out" in scores else {}
     for name, matches in matched.items():
         share = float(matches.within(finder.ratio).mean())
         if finding.is_copying and name == "generated":  # a rare class may not have come up among those samples

@@ -60,9 +60,9 @@ def evaluate(
 
     Returns:
         The model's scores under ``generated``, and beside them under ``held_out`` what real data scores, or None for
-        a small set. ``copying`` says whether the model copies the data. For a model that takes conditions or
-        classes, ``conditional`` holds its scores on held-out pairs, beside those of a linear regression. For
-        images with labels, ``classes`` holds both sets of scores for each class.
+        a small set. ``copying`` says whether the model copies the data. For images with labels, ``classes`` holds
+        both sets of scores for each class. For a model that takes conditions, or classes of other data,
+        ``conditional`` holds its scores on held-out pairs, beside those of a linear regression.
     """
     with borrowed_process():
         check_limits({"n": n})
@@ -85,11 +85,13 @@ def evaluate(
         for note in real.samples.notes:
             print(printable(note), file=sys.stderr)
         check_shape(model, real)  # before a network is downloaded
-        pairs = PairScorer.of(model, real)
+        pairs = PairScorer.of(model, real) if model.domain.conditions.width else None
         if pairs and pairs.conditions is not None:
             model.usual_conditions = pairs.conditions[real.partition.validation]
         if nearest is not None:
             with output_file(Path(nearest).expanduser(), overwrite, private=True) as path:
                 modality.nearest_picture(model, real, seed).save(path)
         report = modality.evaluate(model, real, Scoring(n, seed, network, weights, target))
+        if pairs is None and "classes" not in report:  # images have better scores for their classes
+            pairs = PairScorer.of(model, real)
         return report | ({"conditional": pairs.report(model, seed)} if pairs else {})

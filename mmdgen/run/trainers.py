@@ -31,6 +31,16 @@ def layout(settings: TrainerSettings) -> tuple[int, int | list[int], int]:
     return nodes, devices, nodes * (len(devices) if isinstance(devices, list) else devices)
 
 
+class TunedSteps(lightning.Callback):
+    """Has cuDNN time its algorithms for a step's shapes, but not for the many that set-up and reports use briefly."""
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        torch.backends.cudnn.benchmark = True
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        torch.backends.cudnn.benchmark = False
+
+
 def build_trainer(
     settings: TrainerSettings, device: torch.device, folder: RunFolder, checkpoints: Checkpoints, **options: Any
 ) -> lightning.Trainer:
@@ -40,6 +50,8 @@ def build_trainer(
         if devices != 1:
             raise InputError(f"device is {device}, which is one GPU. For several, give only trainer.devices.")
         devices = [device.index]
+    if device.type == "cuda":
+        options["callbacks"] = [TunedSteps(), *options.get("callbacks", ())]
     try:
         trainer = lightning.Trainer(
             accelerator=device.type,

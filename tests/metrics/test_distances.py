@@ -10,10 +10,13 @@ from mmdgen.metrics import distances
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
-def test_frechet_distance_matches_the_formula():
-    a, b = torch.randn(300, 5), 2 * torch.randn(400, 5) + 1
+@pytest.mark.parametrize("n, m", [(300, 400), (4, 400), (5, 3)])
+def test_frechet_distance_matches_the_formula(n, m):
+    a, b = torch.randn(n, 5), 2 * torch.randn(m, 5) + 1
     p, q = np.cov(a.T), np.cov(b.T)
-    expected = (a.mean(0) - b.mean(0)).square().sum() + np.trace(p + q - 2 * scipy.linalg.sqrtm(p @ q).real)
+    expected = (
+        (a.mean(0) - b.mean(0)).square().sum() + np.trace(p + q) - 2 * np.sqrt(scipy.linalg.eigvals(p @ q)).real.sum()
+    )
     assert distances.frechet_distance(a, b) == pytest.approx(expected.item(), rel=1e-5)
 
 
