@@ -25,19 +25,19 @@ class Judge(nn.Module):
     samples: int
     references: int
 
-    def of(self, model: Model) -> str:
+    def of(self, model: Model, guidance: float = 0.0) -> str:
         """The Fréchet distance, precision and recall, as cells of a table."""
         if self.name.partition(".")[0] in (name.partition(".")[0] for name in model.encoders):
             raise SystemExit(f"this row trains on {self.name}, so that network cannot judge it")
-        return self._cells(self.features(model.stream(self.samples, seed=0)))
+        return self._cells(self.features(model.stream(self.samples, seed=0, guidance=guidance)))
 
     def of_held_out(self) -> str:
         return self._cells(self.held_out)
 
-    def label_agreement(self, model: Model) -> float:
-        classes, each = range(len(model.domain.classes)), self.samples // 10
+    def label_agreement(self, model: Model, guidance: float = 0.0) -> float:
         agreed = [
-            self.classify(self.features(model.stream(each, c, model.domain.classes[c]))).argmax(1) == c for c in classes
+            self.classify(self.features(model.stream(self.samples // 10, c, name, guidance=guidance))).argmax(1) == c
+            for c, name in enumerate(model.domain.classes)
         ]
         return torch.cat(agreed).double().mean().item()
 

@@ -106,7 +106,10 @@ def _conditions(model: Model, args: argparse.Namespace) -> tuple[Any, int | None
 
 def _picks(model: Model, args: argparse.Namespace, options: dict[str, Any]) -> Picks:
     if args.like:
-        picks = model.domain.modality.like(model, args.like, options)
+        from rich.console import Console
+
+        with Console(stderr=True).status(f"searching for samples like {counted(len(args.like), 'picture')}"):
+            picks = model.domain.modality.like(model, args.like, options)
     elif re.fullmatch(r"[\s,]*([0-9]{1,18}([\s,]+|$))+", text := " ".join(args.pick)):
         picks = model.pick([int(number) for number in re.findall(r"\d+", text)], **options)
     else:
