@@ -83,11 +83,8 @@ class Backbone(nn.Module):
     def for_training(self) -> Any:
         """Return the network, or under bfloat16 autocast on a GPU, its faster twin."""
         device = self.mean.device
-        if not (
-            self.mean.is_cuda
-            and torch.is_autocast_enabled("cuda")
-            and torch.get_autocast_dtype("cuda") == torch.bfloat16
-        ):
+        is_halved = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type) == torch.bfloat16
+        if not (self.mean.is_cuda and is_halved):
             return self.network
         if device not in self._twins:
             with torch.inference_mode(False):

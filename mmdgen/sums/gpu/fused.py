@@ -59,10 +59,11 @@ def program_for(z: Tensor, points: Tensor, gradient: bool = True) -> Program | N
     (problems, queries, dim), count = z.shape, points.shape[1]
     if dim > _MAX_DIM:
         return None
+    products = problems * queries * count * dim
     if dim > _DIRECT_MAX_DIM and gradient and has_products(z.device):
-        is_small = count <= _FEW_POINTS and problems * queries * count * dim <= _FEW_PRODUCTS
-        return "at_once" if is_small else "by_products"
-    return "by_differences" if dim <= _DIRECT_MAX_DIM or queries * count <= _FEW_PAIRS else None
+        return "at_once" if count <= _FEW_POINTS and products <= _FEW_PRODUCTS else "by_products"
+    is_small = queries * count <= _FEW_PAIRS or products <= _FEW_PRODUCTS // 16
+    return "by_differences" if dim <= _DIRECT_MAX_DIM or is_small else None
 
 
 @functools.cache
