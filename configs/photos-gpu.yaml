@@ -26,5 +26,5 @@ terms:
     weight: 0.6
     head:
       class_path: mmdgen.heads.Whitened
-      init_args: {balance: true, decay: 0.95}
+      init_args: {balance: true, decay: 0.95, bfloat16: true}
 report_every: 1000

@@ -62,7 +62,7 @@ def average_down(maps: Tensor, height: int, width: int) -> Tensor:
     if maps.shape[2] % height == 0 and maps.shape[3] % width == 0:
         if maps.is_cuda:  # where pooling is slow on few channels, and slower backwards
             cells = maps.movedim(1, -1).unflatten(2, (width, -1)).unflatten(1, (height, -1))
-            return cells.mean((2, 4), dtype=torch.float32).movedim(-1, 1)
+            return cells.mean((2, 4)).movedim(-1, 1)
         return functional.adaptive_avg_pool2d(maps, (height, width))
     with torch.autocast(maps.device.type, enabled=False):
         rows = _windows(maps.shape[2], height, maps) @ maps.permute(0, 2, 3, 1).flatten(2)

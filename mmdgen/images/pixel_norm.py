@@ -27,7 +27,7 @@ def pixel_norm(
     """
     is_suited = x.is_cuda and x.dtype.itemsize == 2 and 0 < x.shape[-1] <= _BLOCK and not torch.compiler.is_compiling()
     if is_suited and not (noise[0] is not None and noise[0].requires_grad) and _fused_works(x.device):
-        return _Fused.apply(x, *affine, *noise, eps, slope)
+        return _fused(x, *affine, *noise, eps, slope)
     return _plain(x, *affine, *noise, eps, slope)
 
 
@@ -40,20 +40,28 @@ def _plain(x: Tensor, weight: Any, bias: Any, noise: Any, gain: Any, eps: float,
     return x if slope == 1 else functional.leaky_relu(x, slope)
 
 
+def _fused(x: Tensor, weight: Any, bias: Any, noise: Any, gain: Any, eps: float, slope: float) -> Tensor:
+    return _Fused.apply(
+        *(None if each is None else each.contiguous() for each in (x, weight, bias, noise, gain)), eps, slope
+    )
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Any, bias: Any, noise: Any, gain: Any, *numbers: float) -> Tensor:
-        inputs = [None if each is None else each.contiguous() for each in (x, weight, bias, noise, gain)]
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        inputs, ctx.numbers, out = arguments[:5], arguments[5:], arguments[0].new_empty(arguments[0].shape)
         ctx.save_for_backward(*inputs)
-        ctx.numbers, out = numbers, x.new_empty(x.shape)
-        _launch("forward", *inputs, out, numbers=numbers)
+        _launch("forward", *inputs, out, numbers=ctx.numbers)
         return out
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, by_out: Tensor) -> tuple[Tensor | None, ...]:
         x, *_, gain = inputs = ctx.saved_tensors
-        by_x, shares = torch.empty_like(x), None if gain is None else gain.new_empty(_tiling(x)[0], len(gain))
+        if torch.is_grad_enabled():  # the gradient is to be differentiated in turn, as for a penalty on it
+            wanted = [each for each, needed in zip(inputs, ctx.needs_input_grad) if needed]
+            found = iter(torch.autograd.grad(_plain(*inputs, *ctx.numbers), wanted, by_out, create_graph=True))
+            return tuple(next(found) if needed else None for needed in ctx.needs_input_grad)
+        by_x, shares = x.new_empty(x.shape), None if gain is None else gain.new_empty(_tiling(x)[0], len(gain))
         _launch("backward", *inputs, by_out.contiguous(), by_x, shares, numbers=ctx.numbers)
         return by_x, None, None, None, None if shares is None else shares.sum(0), None, None
 
@@ -81,6 +89,6 @@ def _fused_works(device: torch.device) -> bool:
 
 def _check(device: torch.device) -> None:
     x = torch.arange(96.0, device=device).view(3, 32).square().half()
-    found, expected = (each(x, None, None, None, None, 1e-5, 1.0) for each in (_Fused.apply, _plain))
+    found, expected = (each(x, None, None, None, None, 1e-5, 1.0) for each in (_fused, _plain))
     if not torch.allclose(found, expected, atol=0.01):
         raise ArithmeticError("it gave other values than PyTorch does.")

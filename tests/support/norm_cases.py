@@ -22,12 +22,15 @@ def check(device):
         weight, bias = torch.randn(2, channels, device=device) if has_affine else (None, None)
         noise = torch.randn(3, 70, device=device)[:, :35] if has_noise else None
         gain = torch.randn(channels, device=device, requires_grad=True) if has_noise else None
-        found = pixel_norm._Fused.apply(x, weight, bias, noise, gain, 1e-5, slope)
+        found = pixel_norm._fused(x, weight, bias, noise, gain, 1e-5, slope)
         expected = reference(x.double(), weight, bias, noise, gain, slope)
         pull, inputs = torch.randn_like(found), [x, gain] if has_noise else [x]
-        gradients = [torch.autograd.grad((each * pull).sum(), inputs) for each in (found, expected)]
+        gradients = [torch.autograd.grad((each * pull).sum(), inputs, retain_graph=True) for each in (found, expected)]
         for a, b in [(found, expected), *zip(*gradients)]:
             assert (a - b).double().norm() < 2e-3 * b.double().norm(), channels
+        slopes = [torch.autograd.grad((each * pull).sum(), x, create_graph=True)[0] for each in (found, expected)]
+        a, b = (torch.autograd.grad(each.float().square().sum(), x)[0].double() for each in slopes)
+        assert (a - b).norm() < 0.1 * b.norm(), channels
 
 
 if __name__ == "__main__":

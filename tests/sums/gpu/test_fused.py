@@ -55,11 +55,12 @@ def test_compiles_for_hopper_and_turing(program, dim, capability, tmp_path, monk
     tilings = {"by_differences": fused.difference_tiling(dim), "at_once": fused.AT_ONCE}
     tiling = tilings.get(program, fused.product_tiling(dim))
     known = tiling | {"FORMULA": triton_kernels.compile_formula(source), "SKIP_OWN": True, "REDO": dim > 8}
-    known |= {"VALUES": dim == 2, "SIDE": fused.SQUARE}
+    known |= {"VALUES": dim == 2, "SIDE": fused.SQUARE} | ({"near": None} if dim == 2 else {})
+    known |= {"stored": None} if dim == 64 else {}
     known = {k: v for k, v in (known | {"DIM": dim, "NEAR": 0.01}).items() if k in function.arg_names}
     types = dict.fromkeys(["first", "queries", "count", "span", "z_padded", "p_padded"], "i32")
-    types |= dict.fromkeys(["z_high", "z_low", "p_high", "p_low"], "*fp16") | dict.fromkeys(known, "constexpr")
-    types |= {"near": "*i8", "constants": ("fp32",) * len(constants)}
+    types |= dict.fromkeys(["z_high", "z_low", "p_high", "p_low"], "*fp16") | {"near": "*i8"}
+    types |= dict.fromkeys(known, "constexpr") | {"constants": ("fp32",) * len(constants)}
     signature = {name: types.get(name, "*fp32") for name in function.arg_names}
     options = {key: value for key, value in tiling.items() if key.startswith("num_")}
     target = GPUTarget("cuda", capability, 32)
@@ -119,6 +120,7 @@ class OnAGpu:
     [
         ((9, 0), 96, 2352, "at_once", "by_differences"),  # a problem of the images-gpu preset
         ((7, 5), 96, 2352, "by_differences", "by_differences"),
+        ((9, 0), 512, 64, "at_once", "by_differences"),
         ((9, 0), 4096, 2, "by_differences", "by_differences"),
         ((9, 0), 4096, 2048, "by_products", None),
         ((7, 5), 4096, 64, None, None),
