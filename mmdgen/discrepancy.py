@@ -12,7 +12,8 @@ from mmdgen.kernels import Gaussian, Kernel, as_kernel, is_radial, median_bandwi
 from mmdgen.sums import pair_total
 from mmdgen.sums.precision import full_precision
 
-_LITTLE_WORK = 2**22  # on a CPU: below it, one sum over both samples is faster than three sums of fewer pairs
+# Below this, one sum over both samples is faster than three sums of fewer pairs.
+_LITTLE_WORK, _LITTLE_WORK_FOR_A_GPU = 2**22, 2**30
 
 
 def mmd2(
@@ -50,7 +51,7 @@ def mmd2(
     kernel = Gaussian(pooled_median(x, y)) if kernel is None else as_kernel(kernel)
     own = None if unbiased else _at_zero(kernel, x)
     work = x.shape[:-2].numel() * (n + m) ** 2 * (x.shape[-1] + 8)
-    if own is not None and work <= (_LITTLE_WORK if x.is_cpu else _LITTLE_WORK * 256):
+    if own is not None and work <= (_LITTLE_WORK if x.is_cpu else _LITTLE_WORK_FOR_A_GPU):
         points, weights = torch.cat([x, y], dim=-2), signed_weights(x, y, a, b)
         squares = 1 / n + 1 / m if a is None and b is None else weights.square().sum(-1)
         value = pair_total(kernel, points, weights, points, weights, skip_own=True) + own * squares

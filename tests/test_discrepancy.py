@@ -190,3 +190,20 @@ def test_a_whole_weight_is_that_many_copies_at_any_scale(counts, log_scale):
 def test_impossible_weights_are_refused(weights, message):
     with pytest.raises(InputError, match=message):
         mmd2(*ref.samples(2, n=3), Gaussian(), unbiased=True, x_weights=weights)
+
+
+@pytest.mark.parametrize("limit", [0, 2**30], ids=["in three sums", "in one"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_both_ways_of_summing_match_a_dense_float64_reference(limit, weighted, monkeypatch):
+    monkeypatch.setattr("mmdgen.discrepancy._LITTLE_WORK", limit)
+    x, y, bandwidth = torch.randn(2, 30, 6), torch.randn(2, 20, 6) + 1, torch.tensor(2.0)
+    a, b = (torch.rand(2, n) + 0.1 if weighted else torch.ones(2, n) for n in (30, 20))
+    inputs = [each.requires_grad_() for each in (x, y, bandwidth, a, b)][: 5 if weighted else 3]
+    found = mmd2(x, y, Gaussian(bandwidth), **{"x_weights": a, "y_weights": b} if weighted else {})
+    points = torch.cat([x, y], 1).double()
+    shares = torch.cat([a / a.sum(1, keepdim=True), -b / b.sum(1, keepdim=True)], 1).double()
+    pairs = (-(points[:, :, None] - points[:, None]).square().sum(-1) / (2 * bandwidth**2)).exp()
+    expected = torch.einsum("bi,bij,bj->b", shares, pairs, shares)
+    slopes = [torch.autograd.grad(each.sum(), inputs) for each in (found, expected)]
+    for ours, theirs in [(found, expected), *zip(*slopes)]:
+        assert (ours - theirs).norm() < 1e-4 * theirs.norm()

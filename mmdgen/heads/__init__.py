@@ -4,7 +4,6 @@ from mmdgen.heads.base import Head, Witness
 from mmdgen.heads.discrete import Discrete
 from mmdgen.heads.exact import Exact
 from mmdgen.heads.features import FeatureMap
-from mmdgen.heads.frechet import Frechet
 from mmdgen.heads.learned import Learned
 from mmdgen.heads.nystrom import Nystrom
 from mmdgen.heads.random_features import RandomFeatures, Sobolev
@@ -15,7 +14,6 @@ __all__ = [
     "Discrete",
     "Exact",
     "FeatureMap",
-    "Frechet",
     "Head",
     "Learned",
     "Nystrom",

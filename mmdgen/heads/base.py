@@ -12,7 +12,7 @@ from mmdgen.errors import InputError
 from mmdgen.kernels import as_tensor
 from mmdgen.sums.precision import full_precision
 
-_KEPT_WEIGHTS = 2**15
+_KEPT_WEIGHTS = 2**15  # the most points whose equal weights are kept on a GPU
 
 
 def as_samples(x: Tensor | np.ndarray, y: Tensor | np.ndarray) -> tuple[Tensor, Tensor]:

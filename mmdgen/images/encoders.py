@@ -134,7 +134,6 @@ class Timm(Encoder):
         stages: Which stages or blocks to read, counted from 0. By default, the last.
         groups: What each stage gives: its ``mean`` over positions, their standard deviation
             (``spread``), a group for each cell of a grid (``cells``), and a block of all its ``positions``.
-            A transformer's class ``token``, from all the stages, makes a block of its own after the others.
         grid: Cells a side, or as many as a stage has positions if that is fewer.
         weights: A local file, in place of the Hugging Face hub.
         emphasis: The loss weight of each of its blocks. Stages of equal width, as in a transformer, form one block.
@@ -147,7 +146,7 @@ class Timm(Encoder):
         name: str,
         size: int | Literal["auto"] | None = None,
         stages: list[int] | None = None,
-        groups: list[Literal["mean", "spread", "cells", "token", "positions"]] | None = None,
+        groups: list[Literal["mean", "spread", "cells", "positions"]] | None = None,
         grid: int = 2,
         weights: str | None = None,
         emphasis: float = 1.0,
@@ -165,29 +164,24 @@ class Timm(Encoder):
             self.backbone = Backbone(name, size, weights, features_only=True, out_indices=self.stages)
         try:
             self(torch.zeros(1, 3, 32, 32))
-        except (AssertionError, IndexError, RuntimeError, TypeError) as error:
+        except (AssertionError, IndexError, RuntimeError) as error:
             raise InputError(
                 f"{name} cannot give stages {self.stages} at size {self.backbone.size} ({error})."
             ) from None
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        network, images, tokens = self.backbone.for_training(), self.backbone.prepare(images), []
+        network, images = self.backbone.for_training(), self.backbone.prepare(images)
         if hasattr(network, "forward_intermediates"):
-            options = {"return_prefix_tokens": True} if "token" in self.groups else {}
-            maps = network.forward_intermediates(
-                images, indices=self.stages, intermediates_only=True, stop_early=True, **options
-            )
-            if options:
-                maps, tokens = [each for each, _ in maps], [torch.cat([prefix[:, :1] for _, prefix in maps], dim=1)]
+            maps = network.forward_intermediates(images, indices=self.stages, intermediates_only=True, stop_early=True)
         else:
             maps = network(images)
         blocks: dict[int, list[Tensor]] = {}  # groups of one width are solved as one batch
         for feature_map in maps:
-            for kind in (kind for kind in self.groups if kind not in ("token", "positions")):
+            for kind in (kind for kind in self.groups if kind != "positions"):
                 blocks.setdefault(feature_map.shape[1], []).append(self._pool(feature_map.float(), kind))
         self._counts = [[part.shape[1] for part in parts] for parts in blocks.values()]
         positions = [rearrange(feature_map, "n c h w -> n (h w) c") for feature_map in maps if self.position_blocks]
-        return [*(torch.cat(parts, dim=1) for parts in blocks.values()), *tokens, *positions]
+        return [*(torch.cat(parts, dim=1) for parts in blocks.values()), *positions]
 
     def maps(self, blocks: list[Tensor]) -> list[Tensor]:
         parts = (part for block, counts in zip(blocks, self._counts) for part in block.split(counts, dim=1))

@@ -27,16 +27,12 @@ class Upsampler(PictureGenerator):
 
     code_dim: int
 
-    def add_stages(self, channels: list[int], quiet: int, blocks: list[int], grown: int) -> None:
-        """Create a stage between each two numbers of ``channels``, the first ``quiet`` of which get no noise.
-
-        Args:
-            blocks: The number of residual blocks in each of the first stages.
-        """
+    def add_stages(self, channels: list[int], quiet: int, blocks: int, grown: int) -> None:
+        """Create a stage between each two numbers of ``channels``, the first ``quiet`` of which get no noise."""
         if not 0 <= grown < len(channels) - 1:
             raise InputError(f"grown must be from 0 to {len(channels) - 2} for this shape, but is {grown}.")
         self.stages = nn.ModuleList(
-            _Stage(a, b, noisy=i >= quiet, blocks=blocks[i] if i < len(blocks) else 0)
+            _Stage(a, b, noisy=i >= quiet, blocks=blocks if i < _REFINED_STAGES else 0)
             for i, (a, b) in enumerate(pairwise(channels))
         )
         self.outs = nn.ModuleList(nn.Conv2d(c, self.shape[0], 3, padding=1) for c in channels[-1 - grown :])
@@ -115,7 +111,7 @@ class GrainNet(Upsampler):
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, hidden), nn.LayerNorm(hidden)),
             *(nn.LeakyReLU(0.2), nn.Linear(hidden, math.prod(self.first_map) * width)),
         )
-        self.add_stages([width, *halving(width, count)], 1, [blocks] * _REFINED_STAGES, grown)
+        self.add_stages([width, *halving(width, count)], 1, blocks, grown)
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         code, *noises = latents.split([self.code_dim, *self.noise_sizes], dim=1)

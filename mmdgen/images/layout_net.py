@@ -35,7 +35,6 @@ class LayoutNet(Upsampler, FactorGenerator):
         grown: How many of the last doublings only add detail to an enlarged picture. `grow` sets this.
         blocks: Residual blocks on the first feature map.
         alpha: Whether the last channel is opacity. A run sets this from the data.
-        later_blocks: Residual blocks after each of the first three doublings.
     """
 
     def __init__(
@@ -48,23 +47,21 @@ class LayoutNet(Upsampler, FactorGenerator):
         grown: int = 0,
         blocks: int = 1,
         alpha: bool = False,
-        later_blocks: int = 0,
     ) -> None:
         super().__init__()
         count, self.first_map = doublings("LayoutNet", shape, start=8)
         require_positive(latent_dim=latent_dim, depth=depth, width=width)
         check_blocks("LayoutNet", blocks)
-        check_blocks("LayoutNet", later_blocks)
         self.shape, self.code_dim, self.depth, self.alpha = list(shape), latent_dim, depth, alpha
         sizes = dict(latent_dim=latent_dim, depth=depth, width=width, grown=grown, blocks=blocks, alpha=alpha)
-        self.init_args = dict(shape=self.shape, num_classes=num_classes, later_blocks=later_blocks, **sizes)
+        self.init_args = dict(shape=self.shape, num_classes=num_classes, **sizes)
         places = math.prod(self.first_map)
         self.offset_dim, self.noise_sizes = places * depth, [places * 4**i for i in range(count)]
         self.latent_dim = latent_dim + self.offset_dim + sum(self.noise_sizes)
         self.factors = nn.Embedding(max(1, num_classes), (1 + latent_dim) * self.offset_dim)  # the mean comes first
         self.read = nn.Conv2d(depth, width, 3, padding=1)
         self.blocks = nn.Sequential(*(Residual(width) for _ in range(blocks)))
-        self.add_stages(halving(width, count + 1), 0, [later_blocks] * 3, grown)
+        self.add_stages(halving(width, count + 1), 0, 0, grown)
 
     @classmethod
     def most_labels(cls, rows: int) -> float:

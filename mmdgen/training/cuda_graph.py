@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from mmdgen.errors import TrainingError
-from mmdgen.heads import Exact, Frechet, Head, Whitened
+from mmdgen.heads import Exact, Head, Whitened
 from mmdgen.importing import is_ours
 from mmdgen.kernels import Kernel, Pairwise
 
@@ -20,7 +20,7 @@ def is_replayable(networks: Iterable[nn.Module], heads: list[Head], any_kernel: 
     """Return whether these parts do the same at every step. A replay runs no Python, so unknown code could go stale."""
     kernels = [] if any_kernel else [part for head in heads for part in head.modules() if isinstance(part, Kernel)]
     known = all(is_ours(type(part)) and not isinstance(part, Pairwise) for part in [*networks, *kernels])
-    return known and all(type(head) in (Exact, Frechet, Whitened) for head in heads)
+    return known and all(type(head) in (Exact, Whitened) for head in heads)
 
 
 class Recorder:
