@@ -16,7 +16,7 @@ _CLASSES_SHOWN = 20
 
 def run(args: argparse.Namespace) -> None:
     names = "n", "seed", "network", "weights", "cache_dir", "device", "conditions", "target", "nearest", "overwrite"
-    options = {key: getattr(args, key) for key in (*names, *FILE_OPTIONS)}
+    options = {key: getattr(args, key) for key in (*names, "guidance", *FILE_OPTIONS)}
     scores = evaluate(model := open_model(args), args.data, **options)
     if args.json:
         print(json.dumps(scores, indent=2))
@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Each is compared with {scores['references']:,} training samples.")
     if held_out and generated["samples"] != held_out["samples"]:
         print("Fewer samples are held out than were generated, which inflates the held-out distances.")
+        print(f"For a fair comparison, give -n {held_out['samples']}.")
     copying = scores["copying"]
     where = f", above all in {', '.join(map(repr, copying['classes']))}" if copying["classes"] else ""
     clean = f"No copying was found; {what_would_show(copying['visible_rate'])}."

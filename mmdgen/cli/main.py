@@ -105,6 +105,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
     evaluate.add_argument(
+        "--guidance", type=float, default=0.0, help="score images that are sampled with this guidance"
+    )
+    evaluate.add_argument(
         "--nearest", metavar="FILE.png", help="draw the samples that are nearest to training images, beside those"
     )
 

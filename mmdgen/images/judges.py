@@ -28,7 +28,7 @@ class _StandardInception(nn.Module):
             self.inception = FrechetInceptionDistance(antialias=False).inception  # as published scores resize
         except (ModuleNotFoundError, OSError) as error:
             raise InputError(
-                "the standard FID network is not available: it needs the package torch-fidelity, and its weights "
+                "the standard FID network is not available: it needs torch-fidelity (the extra fid), and its weights "
                 f"from GitHub ({type(error).__name__})."
             ) from None
 

@@ -63,7 +63,7 @@ class ImageScorer:
         scores = {name: self._compare(each) for name, each in features.items()}
         if not self.codec.is_ordinary and not self.codec.categories:
             real = Moments.of(self._samples(self.data.partition.train[:_MOST_FOR_BANDS]))
-            sets = model.stream(_MOST_FOR_BANDS, self.scoring.seed), self._samples(self.held[:_MOST_FOR_BANDS])
+            sets = self._drawn(model, _MOST_FOR_BANDS), self._samples(self.held[:_MOST_FOR_BANDS])
             scores = {name: own | _band_errors(Moments.of(x), real) for (name, own), x in zip(scores.items(), sets)}
         report = make_report(scores, len(self.reference), model, finder, self.scoring, "image", torch.cat(queries))
         return report | {"network": self.name, "classes": self._by_class(model, features)}
@@ -73,9 +73,12 @@ class ImageScorer:
         scores = self._compare(self._of_model(model))
         return {f"{key}[{self.name}]": value for key, value in scores.items() if key != "samples"}
 
+    def _drawn(self, model: Model, n: int) -> Iterator[Tensor]:
+        return model.stream(n, self.scoring.seed, guidance=self.scoring.guidance)
+
     def _of_model(self, model: Model, each: Callable[[Tensor], Tensor] = Tensor.detach) -> Tensor:
         self.network.to(next(model.parameters()).device)
-        return self._features(map(each, model.stream(self.n, self.scoring.seed)), cast(ImageCodec, model.domain.codec))
+        return self._features(map(each, self._drawn(model, self.n)), cast(ImageCodec, model.domain.codec))
 
     @functools.cached_property
     def _real(self) -> Tensor:

@@ -35,6 +35,11 @@ class Scoring:
     network: str | None = None
     weights: str | None = None
     target: str | None = None
+    guidance: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.n is not None and self.n < 4:
+            raise InputError(f"scoring needs at least 4 samples, not {self.n}.")
 
 
 def check_shape(model: Model, data: Dataset) -> None:
@@ -49,8 +54,6 @@ def compared_rows(data: Dataset, n: int | None) -> tuple[np.ndarray, np.ndarray,
     train, held = data.partition.train, data.partition.held_out
     held = held if len(held) >= 4 else held[:0]
     n = min(len(held) or max(len(train), 64), 2000) if n is None else n
-    if n < 4:
-        raise InputError(f"scoring needs at least 4 samples, not {n}.")
     return train if n >= PUBLISHED_SAMPLES else train[:n], held[:n], n
 
 

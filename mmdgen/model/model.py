@@ -169,10 +169,7 @@ class Model(nn.Module):
             raise InputError(f"the number of samples must be at least 1, but is {n}.")
         if not 0 <= truncation <= 1:
             raise InputError(f"truncation must be from 0 to 1, but is {truncation}.")
-        if not 0 <= guidance <= _MOST_GUIDANCE:
-            raise InputError(f"guidance must be from 0 to {_MOST_GUIDANCE}, but is {guidance}.")
-        if guidance and not (self.domain.label_weights and getattr(self.generator, "blends_labels", False)):
-            raise InputError("guidance needs a generator that blends its classes or clusters, as those of images do.")
+        self.check_guidance(guidance)
         if condition is None and self.usual_conditions is not None:
             conditions: Tensor | None = self.usual_conditions[torch.arange(n) % len(self.usual_conditions)]
         else:
@@ -183,6 +180,13 @@ class Model(nn.Module):
         self.domain.pick_labels(torch.zeros(n if isinstance(label, Tensor) else 1), label)  # a wrong one is refused now
         start = int(torch.randint(2**62, ())) if seed is None else seed
         return (self.guided(each, guidance) for each in self.blocks(n, start, label, truncation, conditions))
+
+    def check_guidance(self, guidance: float) -> None:
+        """Raise an `InputError` unless the model can be sampled with this ``guidance``."""
+        if not 0 <= guidance <= _MOST_GUIDANCE:
+            raise InputError(f"guidance must be from 0 to {_MOST_GUIDANCE}, but is {guidance}.")
+        if guidance and not (self.domain.label_weights and getattr(self.generator, "blends_labels", False)):
+            raise InputError("guidance needs a generator that blends its classes or clusters, as those of images do.")
 
     def guided(self, inputs: Inputs, guidance: float) -> Inputs:
         """Return inputs whose labels are the weights that give them this ``guidance``."""

@@ -38,6 +38,7 @@ def evaluate(
     target: str | None = None,
     nearest: str | os.PathLike | None = None,
     overwrite: bool = False,
+    guidance: float = 0.0,
     **reading: str | None,
 ) -> dict[str, Any]:
     """Score a model against real data, as ``mmdgen eval --json`` does.
@@ -56,6 +57,7 @@ def evaluate(
         target: The column of a table that a predictor is to learn from samples. By default the label, or the last.
         nearest: A ``.png`` to draw the samples that are nearest to training images in, each beside that image.
         overwrite: Let it replace a file that mmdgen did not write.
+        guidance: For images, score the samples that `Model.sample` gives with this guidance.
         reading: For a table's file: ``encoding``, ``separator``, ``decimal_mark``, ``date_format`` and ``sheet``.
 
     Returns:
@@ -66,6 +68,7 @@ def evaluate(
     """
     with borrowed_process():
         check_limits({"n": n})
+        scoring = Scoring(n, seed, network, weights, target, guidance)
         if nearest is not None and Path(nearest).suffix.lower() not in PICTURES:
             raise InputError(f"the nearest images are drawn in one of: {', '.join(PICTURES)}.")
         if unknown := set(reading) - set(FILE_OPTIONS):
@@ -76,6 +79,7 @@ def evaluate(
         model = (copy.deepcopy(model) if isinstance(model, Model) else model_file.load(model, None, modality)).to(
             chosen
         )
+        model.check_guidance(guidance)
         samples = source.read_samples(
             replace(options, conditions=os.fspath(conditions) if conditions else None), model.domain.codec
         )
@@ -91,7 +95,7 @@ def evaluate(
         if nearest is not None:
             with output_file(Path(nearest).expanduser(), overwrite, private=True) as path:
                 modality.nearest_picture(model, real, seed).save(path)
-        report = modality.evaluate(model, real, Scoring(n, seed, network, weights, target))
+        report = modality.evaluate(model, real, scoring)
         if pairs is None and "classes" not in report:  # images have better scores for their classes
             pairs = PairScorer.of(model, real)
         return report | ({"conditional": pairs.report(model, seed)} if pairs else {})

@@ -12,7 +12,7 @@ from support.copiers import Copier, as_bytes, clothes
 from support.folders import save
 from torch import nn
 
-from mmdgen import InputError, evaluate
+from mmdgen import InputError, evaluate, train
 from mmdgen.cli.main import main
 from mmdgen.data import ArrayDataModule, ImageDataModule
 from mmdgen.formats import model_file
@@ -119,7 +119,17 @@ def test_eval_scores_each_class_and_draws_the_nearest_training_images(images, hu
     assert not Path("near.png").stat().st_mode & 0o077
     commands.train("--data", "data.npz", "--conditional", "true", "--steps", 1, "--out", "run")
     assert commands.mmdgen("eval", "run", "--data", "data.npz", "--network", "test_resnet") == 0
-    assert "recognised" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "recognised" in printed and "linear model" not in printed
+
+
+def test_guidance_changes_the_samples_that_are_scored_and_nothing_else(images, hub):
+    model = train((images, np.arange(400) % 2), conditional=True, steps=1, progress=False)
+    plain, guided = (evaluate(model, images, network="test_resnet", guidance=level) for level in (0, 3))
+    assert plain["held_out"] == guided["held_out"]
+    assert plain["generated"]["frechet"] != guided["generated"]["frechet"]
+    with pytest.raises(InputError, match="from 0 to 3"):
+        evaluate(model, images, network="no such network", guidance=4)
 
 
 def test_real_features_are_computed_once_and_leave_with_their_pictures(images, tmp_path):
