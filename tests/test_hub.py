@@ -71,6 +71,7 @@ def served(monkeypatch, tmp_path):
         server.asked, server.delay = [], 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         point_at(server.server_port, monkeypatch)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)  # the default, whatever the environment sets
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         yield server
